@@ -1,0 +1,79 @@
+//! Anonymous mappings, which unlike heap blocks can be released in part.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use crate::Charge;
+
+#[derive(Debug)]
+struct Mapping {
+    end: u64,
+    /// `None` if it was not sampled. It is listed all the same, so that `mremap` can tell it from
+    /// a file.
+    charge: Option<Charge>,
+}
+
+#[derive(Debug, Default)]
+pub struct Mappings(BTreeMap<u64, Mapping>);
+
+impl Mappings {
+    /// Adds a mapping over a range that has been [`cut`](Self::cut).
+    pub fn insert(&mut self, range: Range<u64>, charge: Option<Charge>) {
+        self.0.insert(range.start, Mapping { end: range.end, charge });
+    }
+
+    /// Removes whatever lies in `range`, and hands each piece to `removed`.
+    pub fn cut(&mut self, range: Range<u64>, mut removed: impl FnMut(Range<u64>, Option<Charge>)) {
+        if range.is_empty() {
+            return;
+        }
+        self.split_at(range.start);
+        self.split_at(range.end);
+        while let Some((&start, _)) = self.0.range(range.clone()).next() {
+            if let Some(mapping) = self.0.remove(&start) {
+                removed(start..mapping.end, mapping.charge);
+            }
+        }
+    }
+
+    fn split_at(&mut self, address: u64) {
+        let Some((&start, head)) = self.0.range_mut(..address).next_back() else { return };
+        if head.end > address {
+            let end = std::mem::replace(&mut head.end, address);
+            let charge = head.charge.as_mut().map(|head| head.split(end - address, end - start));
+            self.0.insert(address, Mapping { end, charge });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpumem_record::Space;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::{Accounts, StackRef, Weight};
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn live_bytes_match_a_page_table(calls in prop::collection::vec((any::<bool>(), 0..64u64, 1..32u64), 1..60)) {
+            let (mut mappings, mut accounts) = (Mappings::default(), Accounts::default());
+            let mut pages = [false; 96];
+            for (maps, first, count) in calls {
+                let range = first * 4096..(first + count) * 4096;
+                mappings.cut(range.clone(), |_, charge| accounts.refund(charge.unwrap()));
+                if maps {
+                    let weight = Weight::exact(count * 4096);
+                    let charge = accounts.charge(Space::Host, StackRef::default(), weight, 0);
+                    mappings.insert(range, Some(charge));
+                }
+                pages[first as usize..(first + count) as usize].fill(maps);
+                let mapped = pages.iter().filter(|&&mapped| mapped).count() as u64;
+                prop_assert_eq!(accounts.live_bytes(Space::Host), mapped * 4096);
+            }
+        }
+    }
+}

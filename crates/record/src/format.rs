@@ -1,0 +1,116 @@
+//! The file format: a header with a version and a checksum, then the record as MessagePack.
+
+use std::io::{self, Read};
+
+use crate::Record;
+
+/// The version that this build writes, and the newest that it reads.
+pub const VERSION: u32 = 1;
+
+const MAGIC: &[u8; 8] = b"GPUMEMRC";
+const HEADER_BYTES: usize = 24;
+
+#[derive(Debug, thiserror::Error)]
+pub enum FormatError {
+    #[error("not a gpumem record")]
+    NotARecord,
+    #[error("written in format {0} by a newer gpumem; this one reads up to format {VERSION}")]
+    Newer(u32),
+    #[error("the record is truncated")]
+    Truncated,
+    #[error("the record is corrupt: {0}")]
+    Corrupt(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub fn encode(record: &Record) -> io::Result<Vec<u8>> {
+    let body = rmp_serde::to_vec(record).map_err(io::Error::other)?;
+    let checksum = crc32fast::hash(&body).to_le_bytes();
+    let length = (body.len() as u64).to_le_bytes();
+    Ok([&MAGIC[..], &VERSION.to_le_bytes(), &checksum, &length, &body].concat())
+}
+
+/// Reads a record, every index in which is then in range.
+pub fn decode(mut source: impl Read) -> Result<Record, FormatError> {
+    let mut header = Vec::new();
+    source.by_ref().take(HEADER_BYTES as u64).read_to_end(&mut header)?;
+    let fields = header.strip_prefix(MAGIC).ok_or(FormatError::NotARecord)?;
+    let (version, fields) = fields.split_first_chunk().ok_or(FormatError::Truncated)?;
+    let (checksum, fields) = fields.split_first_chunk().ok_or(FormatError::Truncated)?;
+    let length = u64::from_le_bytes(*fields.first_chunk().ok_or(FormatError::Truncated)?);
+    match u32::from_le_bytes(*version) {
+        VERSION => {}
+        0 => return Err(FormatError::NotARecord),
+        newer => return Err(FormatError::Newer(newer)),
+    }
+
+    let mut body = Vec::new();
+    source.take(length).read_to_end(&mut body)?;
+    if (body.len() as u64) < length {
+        return Err(FormatError::Truncated);
+    }
+    if crc32fast::hash(&body) != u32::from_le_bytes(*checksum) {
+        return Err(FormatError::Corrupt("its checksum does not match".into()));
+    }
+    let record = rmp_serde::from_slice(&body).map_err(|e| FormatError::Corrupt(e.to_string()))?;
+    if !references_hold(&record) {
+        return Err(FormatError::Corrupt("a callsite refers to something that is missing".into()));
+    }
+    Ok(record)
+}
+
+fn references_hold(record: &Record) -> bool {
+    record.callsites.iter().all(|site| {
+        let modules = record.modules.len();
+        site.stack.native.iter().all(|frame| usize::from(frame.module().0) < modules)
+            && site.stack.python.iter().all(|id| record.python_frames.contains_key(id))
+            && site.history.is_sorted_by(|a, b| a.period < b.period)
+            && site.history.iter().all(|point| usize::from(point.period) < record.periods.len())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Callsite, Period, Point, Space};
+
+    fn sample() -> Record {
+        let site = Callsite {
+            space: Space::Device(1),
+            stack: Default::default(),
+            totals: Default::default(),
+            history: vec![Point { end_bytes: 5, ..Default::default() }],
+        };
+        Record { periods: vec![Period::default()], callsites: vec![site], ..Default::default() }
+    }
+
+    #[test]
+    fn round_trip() {
+        assert_eq!(decode(&encode(&sample()).unwrap()[..]).unwrap(), sample());
+    }
+
+    #[test]
+    fn every_truncation_and_every_flipped_byte_is_refused() {
+        let bytes = encode(&sample()).unwrap();
+        for index in 0..bytes.len() {
+            assert!(decode(&bytes[..index]).is_err(), "cut at {index}");
+            let mut flipped = bytes.clone();
+            flipped[index] ^= 0x10;
+            assert!(decode(&flipped[..]).is_err(), "flip at {index}");
+        }
+    }
+
+    #[test]
+    fn a_newer_version_is_named() {
+        let mut bytes = encode(&sample()).unwrap();
+        bytes[8] = 9;
+        assert!(matches!(decode(&bytes[..]), Err(FormatError::Newer(9))));
+    }
+
+    #[test]
+    fn a_dangling_index_is_refused() {
+        let bytes = encode(&Record { periods: vec![], ..sample() }).unwrap();
+        assert!(matches!(decode(&bytes[..]), Err(FormatError::Corrupt(_))));
+    }
+}

@@ -1,0 +1,10 @@
+//! The record of one process: what it holds, its file format, and the folders it is kept in.
+#![forbid(unsafe_code)]
+
+pub mod format;
+mod model;
+mod stack;
+pub mod store;
+
+pub use model::*;
+pub use stack::*;

@@ -1,0 +1,140 @@
+//! What a record holds.
+//!
+//! Structs are encoded by position. Within a format version a field may only be appended, with
+//! `#[serde(default)]`; docs/record-format.md has the rules.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Module, NativeFrame, PythonFrame, PythonFrameId, Stack, Symbol};
+
+/// One process's ledgers at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub process: Process,
+    pub coverage: Coverage,
+    pub spaces: BTreeMap<Space, SpaceTotals>,
+    /// The time axis that every callsite's history shares, oldest first.
+    pub periods: Vec<Period>,
+    pub callsites: Vec<Callsite>,
+    pub modules: Vec<Module>,
+    pub python_frames: BTreeMap<PythonFrameId, PythonFrame>,
+    pub names: Names,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    /// The processes above this one that belong to the same run, nearest first.
+    pub ancestors: Vec<u32>,
+    /// The script's or program's name, without folder or extension.
+    pub name: String,
+    pub started_unix_ns: u64,
+    pub elapsed_ns: u64,
+}
+
+/// What was looked at, and what was not.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Coverage {
+    pub host_tracked: bool,
+    pub device_tracked: bool,
+    /// Zero when every heap call was recorded.
+    pub sample_bytes: u64,
+    pub cuda_seen: bool,
+    pub tensorflow_seen: bool,
+    /// The interpreter's version, if there was one.
+    pub python: Option<String>,
+    /// Calls that made graph memory nodes, which have no entry in any ledger.
+    pub graph_calls: u64,
+    /// Allocations filed under a shortened stack because a table was full.
+    pub shortened_stacks: u64,
+    /// Anything else that limited what could be seen, as sentences.
+    pub gaps: Vec<String>,
+}
+
+/// A kind of memory. Devices are numbered as the process saw them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Space {
+    Device(u32),
+    Managed(u32),
+    Pinned,
+    Host,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SpaceTotals {
+    pub totals: Totals,
+    /// What the driver gave or, for the host, the resident set.
+    pub reserved_bytes: u64,
+    pub peak_reserved_bytes: u64,
+}
+
+/// Running sums for a callsite or a space. Sampled blocks count at their estimated weight.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Totals {
+    pub live_bytes: u64,
+    pub peak_bytes: u64,
+    pub total_bytes: u64,
+    pub live_blocks: f64,
+    pub peak_blocks: f64,
+    pub total_blocks: f64,
+    /// The sampling variance of `live_bytes`, in square bytes; zero when it is exact.
+    pub live_variance: f64,
+    /// `live_variance` at the moment of the peak.
+    pub peak_variance: f64,
+}
+
+/// A stretch of the run. Imports and the interpreter's start-up and shutdown take none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Period {
+    /// Work done: the number of allocations recorded.
+    pub events: u64,
+    /// Time spent, with long waits shortened.
+    pub busy_ns: u64,
+    /// When its last allocation was made, from the start of the process.
+    pub end_ns: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Callsite {
+    pub space: Space,
+    pub stack: Stack,
+    pub totals: Totals,
+    /// One point for each period in which live bytes changed, oldest first.
+    pub history: Vec<Point>,
+}
+
+/// A callsite's live bytes during one period.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Point {
+    pub period: u16,
+    /// Allocations recorded, not weighted.
+    pub events: u32,
+    pub low_bytes: u64,
+    pub high_bytes: u64,
+    pub end_bytes: u64,
+}
+
+/// Names and source lines as they were when the process ended, so that the report still reads
+/// the same after the script is edited or the program rebuilt.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Names {
+    /// The functions at each address that was looked up, innermost inlined call first.
+    pub symbols: BTreeMap<NativeFrame, Vec<Symbol>>,
+    pub source_lines: BTreeMap<(crate::FilePath, u32), Option<String>>,
+}
+
+impl Totals {
+    /// Adds another set of totals. The sum of two peaks is an upper bound on their joint peak.
+    pub fn add(&mut self, other: &Self) {
+        self.live_bytes = self.live_bytes.saturating_add(other.live_bytes);
+        self.peak_bytes = self.peak_bytes.saturating_add(other.peak_bytes);
+        self.total_bytes = self.total_bytes.saturating_add(other.total_bytes);
+        self.live_blocks += other.live_blocks;
+        self.peak_blocks += other.peak_blocks;
+        self.total_blocks += other.total_blocks;
+        self.live_variance += other.live_variance;
+        self.peak_variance += other.peak_variance;
+    }
+}

@@ -1,0 +1,168 @@
+//! Stacks, and what their frames refer to.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+/// Where an allocation was made. Both lists are innermost first. When there are Python frames,
+/// the native ones end where the interpreter's loop begins.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stack {
+    pub native: Vec<NativeFrame>,
+    pub python: Vec<PythonFrameId>,
+    /// Made by an import, or by the interpreter's start-up or shutdown. Such stacks are not kept.
+    pub warm_up: bool,
+}
+
+/// An index into the record's modules.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ModuleId(pub u16);
+
+/// A call instruction: its module, and its address as that module's file numbers it.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct NativeFrame(u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PythonFrameId(pub u32);
+
+/// A path, which need not be UTF-8.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct FilePath(#[serde(with = "serde_bytes")] pub Vec<u8>);
+
+/// An executable or shared library.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Module {
+    pub path: FilePath,
+    #[serde(with = "serde_bytes")]
+    pub build_id: Vec<u8>,
+    pub is_interpreter: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PythonFrame {
+    pub file: FilePath,
+    pub function: String,
+    pub line: u32,
+}
+
+/// A native function, with its place in the source when there is debug info.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Symbol {
+    pub function: String,
+    pub place: Option<(FilePath, u32)>,
+}
+
+/// Whose code a Python frame runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    User,
+    /// `<string>` and the like: the user's under `python -c`, but also what dataclasses generate.
+    Unfiled,
+    Library,
+    Importer,
+}
+
+impl NativeFrame {
+    const ADDRESS_BITS: u32 = 48;
+
+    pub fn new(module: ModuleId, address: u64) -> Self {
+        Self(u64::from(module.0) << Self::ADDRESS_BITS | Self(address).address())
+    }
+
+    pub fn module(self) -> ModuleId {
+        ModuleId((self.0 >> Self::ADDRESS_BITS) as u16)
+    }
+
+    pub fn address(self) -> u64 {
+        self.0 & ((1 << Self::ADDRESS_BITS) - 1)
+    }
+}
+
+impl FilePath {
+    pub fn as_path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.0))
+    }
+
+    /// The last component.
+    pub fn name(&self) -> &[u8] {
+        self.0.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+    }
+
+    pub fn to_text(&self) -> String {
+        String::from_utf8_lossy(&self.0).into_owned()
+    }
+}
+
+impl From<&Path> for FilePath {
+    fn from(path: &Path) -> Self {
+        Self(path.as_os_str().as_bytes().to_vec())
+    }
+}
+
+impl PythonFrame {
+    pub fn origin(&self) -> Origin {
+        let path = self.file.0.as_slice();
+        if path.starts_with(b"<frozen importlib") || self.is_import_machinery() {
+            return Origin::Importer;
+        }
+        if path.starts_with(b"<") {
+            return match path {
+                _ if path.starts_with(b"<frozen ") => Origin::Library,
+                _ if path.starts_with(b"<ipython-input") => Origin::User,
+                _ => Origin::Unfiled,
+            };
+        }
+        let folders = || path.split(|&byte| byte == b'/');
+        let installed = folders().any(|name| name == b"site-packages" || name == b"dist-packages");
+        let standard = folders()
+            .zip(folders().skip(1))
+            .any(|(outer, name)| outer.starts_with(b"lib") && is_standard_library(name));
+        if installed || standard || self.file.name().starts_with(b"__autograph_generated_file") {
+            Origin::Library
+        } else {
+            Origin::User
+        }
+    }
+
+    /// Builds that do not freeze importlib run it from these files.
+    fn is_import_machinery(&self) -> bool {
+        self.file.0.ends_with(b"/importlib/_bootstrap.py")
+            || self.file.0.ends_with(b"/importlib/_bootstrap_external.py")
+    }
+}
+
+fn is_standard_library(folder: &[u8]) -> bool {
+    folder
+        .strip_prefix(b"python3.")
+        .is_some_and(|minor| minor.first().is_some_and(u8::is_ascii_digit))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn python_origins() {
+        for (file, origin) in [
+            ("/home/a/train.py", Origin::User),
+            ("/home/a/lib/model.py", Origin::User),
+            ("/home/a/python3.11/train.py", Origin::User),
+            ("/home/a/my-site-packages/train.py", Origin::User),
+            ("/tmp/ipykernel_7/123.py", Origin::User),
+            ("/v/lib/python3.11/site-packages/keras/src/model.py", Origin::Library),
+            ("/usr/lib/python3/dist-packages/numpy/core.py", Origin::Library),
+            ("/usr/lib64/python3.9/threading.py", Origin::Library),
+            ("/tmp/__autograph_generated_fileab12.py", Origin::Library),
+            ("<frozen runpy>", Origin::Library),
+            ("<frozen importlib._bootstrap>", Origin::Importer),
+            ("<string>", Origin::Unfiled),
+        ] {
+            let frame = PythonFrame { file: FilePath(file.into()), function: "f".into(), line: 1 };
+            assert_eq!(frame.origin(), origin, "{file}");
+        }
+    }
+}
