@@ -76,13 +76,36 @@ impl Charge {
 impl Accounts {
     /// Records an allocation made `now_ns` after the start of the process.
     pub fn charge(&mut self, space: Space, stack: StackRef, weight: Weight, now_ns: u64) -> Charge {
+        self.replace(None, space, stack, weight, now_ns)
+    }
+
+    /// Records an allocation that takes the place of `old`, as `realloc` makes. The two are one
+    /// change, so that a buffer which keeps growing shows no dip to zero and no doubled peak.
+    pub fn replace(
+        &mut self,
+        old: Option<Charge>,
+        space: Space,
+        stack: StackRef,
+        weight: Weight,
+        now_ns: u64,
+    ) -> Charge {
         if stack.warm_up {
             self.clock.skip(now_ns);
         } else if self.clock.tick(now_ns) {
             self.callsites.iter_mut().for_each(|site| history::halve(&mut site.history));
         }
         let callsite = self.callsite(space, stack);
-        self.post(callsite, 1, |totals| add(totals, weight));
+        let mut elsewhere = old;
+        let in_place = elsewhere.take_if(|old| old.callsite == callsite);
+        if let Some(old) = elsewhere {
+            self.refund(old);
+        }
+        self.post(callsite, 1, |totals| {
+            if let Some(old) = &in_place {
+                subtract(totals, old.weight);
+            }
+            add(totals, weight);
+        });
         Charge { callsite, weight }
     }
 
@@ -213,6 +236,18 @@ mod tests {
         assert_eq!(record.periods.iter().map(|period| period.events).sum::<u64>(), 600_000);
         assert!(history.is_sorted_by(|a, b| a.low_bytes < b.low_bytes));
         assert_eq!(history.last().map(|p| (p.end_bytes, p.high_bytes)), Some((300_000, 301_000)));
+    }
+
+    #[test]
+    fn a_buffer_that_grows_in_place_never_dips_or_doubles() {
+        let (mut accounts, mut buffer) = (Accounts::default(), None);
+        for size in 1..=50 {
+            let stack = StackRef::default();
+            buffer = Some(accounts.replace(buffer, Space::Host, stack, Weight::exact(size), size));
+        }
+        let site = &export(&accounts).callsites[0];
+        assert_eq!(site.totals.peak_bytes, 50);
+        assert!(site.history.iter().map(|point| point.low_bytes).eq(0..50));
     }
 
     #[test]

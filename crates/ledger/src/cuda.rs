@@ -93,19 +93,21 @@ impl CudaBlocks {
         self.blocks.remove(&key)
     }
 
-    /// Takes the blocks that die with a context. Without its handle, every context of `device`
-    /// is meant.
-    pub fn take_context(
+    /// Releases the blocks that died with a context. Without its handle, every context of the
+    /// device `of` is meant.
+    pub fn end_context(
         &mut self,
-        dying: Option<Context>,
+        accounts: &mut Accounts,
+        ended: Option<Context>,
         of: Option<u32>,
-    ) -> Vec<(BlockKey, Block)> {
-        let dies = |_: &BlockKey, block: &mut Block| match block.lifetime {
-            Lifetime::Context { context: Some(own), .. } if dying.is_some() => dying == Some(own),
+    ) {
+        let died = |_: &BlockKey, block: &mut Block| match block.lifetime {
+            Lifetime::Context { context: Some(own), .. } if ended.is_some() => ended == Some(own),
             Lifetime::Context { device, .. } => of == Some(device),
             Lifetime::Pool(_) => false,
         };
-        self.blocks.extract_if(dies).collect()
+        let dead: Vec<_> = self.blocks.extract_if(died).collect();
+        dead.into_iter().for_each(|(_, block)| self.settle(accounts, block));
     }
 
     pub fn put_back(&mut self, key: BlockKey, block: Block) {
@@ -119,10 +121,6 @@ impl CudaBlocks {
             pool.live_bytes = pool.live_bytes.saturating_sub(block.charge.bytes());
         }
         self.refund(accounts, block.charge);
-    }
-
-    pub fn has_pools(&self) -> bool {
-        !self.pools.is_empty()
     }
 
     /// Notes what the driver says a pool holds. Pools that served no block are ignored.

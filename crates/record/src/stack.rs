@@ -52,6 +52,7 @@ pub struct PythonFrame {
 /// A native function, with its place in the source when there is debug info.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Symbol {
+    /// As the linker spells it.
     pub function: String,
     pub place: Option<(FilePath, u32)>,
 }
@@ -71,6 +72,14 @@ impl NativeFrame {
 
     pub fn new(module: ModuleId, address: u64) -> Self {
         Self(u64::from(module.0) << Self::ADDRESS_BITS | Self(address).address())
+    }
+
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
+    pub fn to_bits(self) -> u64 {
+        self.0
     }
 
     pub fn module(self) -> ModuleId {

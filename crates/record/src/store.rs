@@ -89,12 +89,14 @@ fn read(path: &Path) -> Result<Record, LoadError> {
         .map_err(|error| LoadError::Unreadable(path.into(), error))
 }
 
+/// Whether a path is a file with a record's name.
+pub fn is_record(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending == EXTENSION) && path.is_file()
+}
+
 fn record_files(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries
-        .map(|entry| entry.path())
-        .filter(|path| path.extension().is_some_and(|ending| ending == EXTENSION) && path.is_file())
-        .collect()
+    entries.map(|entry| entry.path()).filter(|path| is_record(path)).collect()
 }
 
 /// The run that was written to last.

@@ -16,6 +16,9 @@ pub use variables::{VARIABLES, Variable};
 /// The mean distance between heap samples when `GPUMEM_SAMPLE` is unset.
 pub const DEFAULT_SAMPLE_BYTES: u64 = 128 << 10;
 
+/// Where records go when `GPUMEM_DIR` is unset.
+pub const DEFAULT_DIR: &str = "gpumem-runs";
+
 /// The exit status of a program stopped by a value that cannot be read.
 pub const BAD_SETTING_STATUS: u8 = 2;
 
@@ -57,7 +60,7 @@ pub struct BadSetting {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            dir: Some(PathBuf::from("gpumem-runs")),
+            dir: Some(DEFAULT_DIR.into()),
             report: ReportTo::Stderr,
             track_host: true,
             track_device: true,
