@@ -1,0 +1,64 @@
+//! Which blocks that are live at exit count as leaked.
+
+use gpumem_record::{Callsite, Record, Space};
+
+use crate::blame::{self, Frame, Owner};
+
+/// A sampled heap leak must be this large.
+const MIN_SAMPLED_BYTES: u64 = 1 << 20;
+
+/// libc functions that give their caller something to free. Whatever else libc allocates, such as
+/// stdout's buffer, it keeps for itself.
+const HANDS_OVER: &[&str] = &[
+    "strdup",
+    "strndup",
+    "wcsdup",
+    "asprintf",
+    "vasprintf",
+    "getline",
+    "getdelim",
+    "realpath",
+    "getcwd",
+    "canonicalize_file_name",
+    "get_current_dir_name",
+    "fopen",
+    "fopen64",
+    "fdopen",
+    "opendir",
+    "scandir",
+    "open_memstream",
+    "backtrace_symbols",
+    "tsearch",
+];
+
+pub(crate) fn is_leaked(record: &Record, site: &Callsite) -> bool {
+    let is_heap = site.space == Space::Host;
+    if site.totals.live_bytes == 0 || is_heap && record.coverage.python.is_some() {
+        return false;
+    }
+    let frames = || blame::native_frames(record, &site.stack.native);
+    let is_go_between =
+        |owner: &Owner| *owner == Owner::Runtime || *owner == Owner::Cuda && !is_heap;
+    let owner = frames().filter_map(Frame::owner).find(|owner| !is_go_between(owner));
+    !matches!(owner, Some(Owner::Framework | Owner::NvidiaLibrary | Owner::Cuda))
+        && !(is_heap && is_kept_by_libc(frames()))
+}
+
+pub(crate) fn is_large_enough(record: &Record, space: Space, bytes: u64) -> bool {
+    let is_exact = space != Space::Host || record.coverage.sample_bytes == 0;
+    bytes >= if is_exact { 1 } else { MIN_SAMPLED_BYTES }
+}
+
+fn is_kept_by_libc<'a>(frames: impl Iterator<Item = Frame<'a>>) -> bool {
+    let is_cpp =
+        |frame: &Frame| frame.module().is_some_and(|module| module.path.name().contains(&b'+'));
+    let in_libc =
+        frames.take_while(|frame| frame.owner() == Some(Owner::Runtime) && !is_cpp(frame));
+    let names: Vec<_> = in_libc.map(Frame::function).collect();
+    let hands_over = |name: &str| {
+        let name = name.trim_start_matches("_IO_").trim_start_matches('_');
+        HANDS_OVER.contains(&name.trim_end_matches("_chk"))
+    };
+    names.last().is_some_and(|called| !hands_over(called))
+        || names.iter().any(|name| name == "_IO_file_doallocate")
+}
