@@ -1,0 +1,114 @@
+//! Questions that gpumem puts to the driver. None of them makes a context or waits for the device,
+//! and each may go unanswered.
+
+use std::ffi::CStr;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gpumem_ledger::{Context, DevicePtr, Pool};
+
+use super::{DRIVER, SUCCESS, Status};
+use crate::sys::loader::{self, Code};
+
+const POINTER_MEMORY_TYPE: u64 = 2;
+const POINTER_DEVICE_ORDINAL: u64 = 9;
+const MEMORY_TYPE_HOST: u64 = 1;
+const POOL_RESERVED_BYTES: u64 = 5;
+const CAPTURE_MODE_RELAXED: u64 = 2;
+const STREAM_PER_THREAD: u64 = 2;
+
+/// Marks a function that a loaded driver lacks.
+const ABSENT: usize = 1;
+
+struct Function {
+    name: &'static CStr,
+    code: AtomicUsize,
+}
+
+/// An argument: a value, or the place for the answer.
+#[derive(Clone, Copy)]
+enum Argument {
+    Is(u64),
+    Answer,
+    /// The place for an answer that is not wanted.
+    Ignored,
+}
+
+use Argument::{Answer, Ignored, Is};
+
+/// Calls a function that stores an integer of up to 64 bits, which starts as `$initial`.
+macro_rules! ask {
+    ($name:literal, $initial:expr, $($argument:expr),*) => {{
+        static FUNCTION: Function = Function { name: $name, code: AtomicUsize::new(0) };
+        FUNCTION.ask($initial, &[$($argument),*])
+    }};
+}
+
+impl Function {
+    fn code(&self) -> Option<Code> {
+        if self.code.load(Relaxed) == 0 {
+            let found = loader::in_library(DRIVER, self.name).or_else(|| loader::global(self.name));
+            self.code.store(found.map_or(ABSENT, Code::get), Relaxed);
+        }
+        Code::new(self.code.load(Relaxed)).filter(|code| code.get() != ABSENT)
+    }
+
+    fn ask(&self, initial: u64, arguments: &[Argument]) -> Option<u64> {
+        let (mut answer, mut ignored) = (initial, 0u64);
+        let [a, b, c] = std::array::from_fn(|index| match arguments.get(index) {
+            Some(Is(value)) => *value,
+            Some(Answer) => (&raw mut answer).expose_provenance() as u64,
+            Some(Ignored) | None => (&raw mut ignored).expose_provenance() as u64,
+        });
+        // SAFETY: each use below gives the arguments that cuda.h lists. Handles are ones that the
+        // driver has just accepted, and the places for answers are eight bytes wide.
+        let status = unsafe {
+            loader::as_function::<unsafe extern "C" fn(u64, u64, u64) -> Status>(self.code()?)(
+                a, b, c,
+            )
+        };
+        (status == SUCCESS).then_some(answer)
+    }
+}
+
+pub fn current_context() -> Option<Context> {
+    ask!(c"cuCtxGetCurrent", 0, Answer).filter(|&context| context != 0).map(Context)
+}
+
+pub fn current_device() -> u32 {
+    let device = ask!(c"cuCtxGetDevice", 0, Answer).or_else(|| ask!(c"cudaGetDevice", 0, Answer));
+    device.unwrap_or_default() as u32
+}
+
+pub fn device_of(address: DevicePtr) -> Option<u32> {
+    ask!(c"cuPointerGetAttribute", 0, Answer, Is(POINTER_DEVICE_ORDINAL), Is(address.0))
+        .map(|device| device as u32)
+}
+
+pub fn is_on_host(address: DevicePtr) -> bool {
+    ask!(c"cuPointerGetAttribute", 0, Answer, Is(POINTER_MEMORY_TYPE), Is(address.0))
+        == Some(MEMORY_TYPE_HOST)
+}
+
+pub fn is_capturing(stream: u64, per_thread: bool) -> bool {
+    let stream = if stream == 0 && per_thread { STREAM_PER_THREAD } else { stream };
+    ask!(c"cuStreamIsCapturing", 0, Is(stream), Answer).is_some_and(|status| status != 0)
+}
+
+pub fn current_pool(device: u32) -> Option<Pool> {
+    ask!(c"cuDeviceGetMemPool", 0, Answer, Is(device.into())).map(Pool)
+}
+
+/// While any stream is captured in global mode, this query would fail and spoil the capture, unless
+/// the thread's own mode is relaxed for it.
+pub fn pool_reserved_bytes(pool: Pool) -> Option<u64> {
+    let exchange_mode = |mode| ask!(c"cuThreadExchangeStreamCaptureMode", mode, Answer);
+    let mode = exchange_mode(CAPTURE_MODE_RELAXED);
+    let bytes = ask!(c"cuMemPoolGetAttribute", 0, Is(pool.0), Is(POOL_RESERVED_BYTES), Answer);
+    mode.and_then(exchange_mode);
+    bytes
+}
+
+pub fn primary_context_is_gone(device: u32) -> bool {
+    ask!(c"cuDevicePrimaryCtxGetState", 0, Is(device.into()), Ignored, Answer) == Some(0)
+}

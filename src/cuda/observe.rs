@@ -1,0 +1,231 @@
+//! Forwards a call, and enters what it did in the ledger.
+
+use gpumem_ledger::{Block, BlockKey, Context, DevicePtr, Lifetime, MemoryHandle, Pool, Weight};
+use gpumem_record::Space;
+
+use super::array::Shape;
+use super::call::Succeeded;
+use super::{Call, Layer, Operation, SUCCESS, Status, driver};
+use crate::sys::thread::{self, Inside};
+use crate::tracker::{self, Tracker};
+
+/// `CUmemAllocationProp::location`, and the type of location that is a device.
+const LOCATION_TYPE: usize = 8;
+const LOCATION_ID: usize = 12;
+const LOCATION_DEVICE: u32 = 1;
+
+impl Call {
+    /// A call made by another of the same layer is a stub's or an interposer's, and passes through.
+    pub fn observe(&self) -> Status {
+        let thread = thread::current();
+        let in_call = match self.hook.layer {
+            Layer::Driver => &thread.in_driver_call,
+            Layer::Runtime => &thread.in_runtime_call,
+        };
+        if thread.is_inside() || in_call.replace(true) {
+            return self.forward();
+        }
+        if self.hook.layer == Layer::Runtime {
+            thread.last_from_driver.set(0);
+        }
+        tracker::enter(Tracker::note_cuda);
+        let status = self.enter_in_ledger();
+        in_call.set(false);
+        status
+    }
+
+    fn enter_in_ledger(&self) -> Status {
+        use Operation::*;
+        let [first, second, third, fourth, _] = self.arguments;
+        match self.hook.operation {
+            Allocate => self.allocate(Space::Device, |_| second),
+            AllocateManaged => self.allocate(Space::Managed, |_| second),
+            AllocatePinned => self.allocate(|_| Space::Pinned, |_| second),
+            AllocatePitched => {
+                self.allocate(Space::Device, |done| done.read::<u64>(1, 0).saturating_mul(fourth))
+            }
+            AllocateAsync => self.allocate_async(None, third),
+            AllocateFromPool => self.allocate_async(Some(Pool(third)), fourth),
+            Free => self.free(BlockKey::Address(DevicePtr(first))),
+            Register => self.forward_then(|_| {
+                add_to_context(BlockKey::Registration(DevicePtr(first)), |_| Space::Pinned, second);
+            }),
+            Unregister => self.free(BlockKey::Registration(DevicePtr(first))),
+            CreateArray | CreateArray3d | CreateMipmappedArray => self.forward_then(|done| {
+                add_to_context(
+                    BlockKey::Array(done.result()),
+                    Space::Device,
+                    self.array_shape(done).bytes(),
+                );
+            }),
+            DestroyArray => self.free(BlockKey::Array(first)),
+            CreatePhysical => self.forward_then(|done| create_physical(done, second)),
+            ReleasePhysical => self.release_physical(MemoryHandle(first)),
+            Map => self.then_track(|tracker, _| {
+                tracker.cuda.map(DevicePtr(first), second, MemoryHandle(fourth))
+            }),
+            Unmap => self.unmap(DevicePtr(first), second),
+            RetainPhysical => self.then_track(|tracker, done| {
+                tracker.cuda.retain(MemoryHandle(done.result()), DevicePtr(second))
+            }),
+            TrimPool => self.forward_then(|_| refresh_pool(Pool(first))),
+            DestroyPool => self.then_track(|tracker, _| {
+                tracker.cuda.remove_pool(&mut tracker.accounts, Pool(first))
+            }),
+            DestroyContext => self.then_track(|tracker, _| {
+                tracker.cuda.end_context(&mut tracker.accounts, Some(Context(first)), None);
+            }),
+            RetainPrimaryContext => self.then_track(|tracker, done| {
+                tracker.primary_contexts.insert(second as u32, Context(done.result()));
+            }),
+            ReleasePrimaryContext => self.forward_then(|_| {
+                if driver::primary_context_is_gone(first as u32) {
+                    end_primary_context(first as u32);
+                }
+            }),
+            ResetPrimaryContext => self.forward_then(|_| end_primary_context(first as u32)),
+            ResetCurrentDevice => {
+                let device = driver::current_device();
+                self.forward_then(|_| end_primary_context(device))
+            }
+            AddGraphMemory => self.then_track(|tracker, _| tracker.coverage.graph_calls += 1),
+            GetProcAddress => self.forward(),
+        }
+    }
+
+    fn then_track(&self, work: impl FnOnce(&mut Tracker, Succeeded)) -> Status {
+        self.forward_then(|done| {
+            tracker::enter(|tracker| work(tracker, done));
+        })
+    }
+
+    /// Forwards an allocation, and runs `then` unless the driver's hook has seen the same one.
+    fn forward_allocation(&self, then: impl FnOnce(Succeeded, DevicePtr)) -> Status {
+        self.forward_then(|done| {
+            let address = done.result();
+            let previous = thread::current().last_from_driver.replace(address);
+            if address != 0 && (self.hook.layer == Layer::Driver || previous != address) {
+                then(done, DevicePtr(address));
+            }
+        })
+    }
+
+    fn allocate(&self, space: fn(u32) -> Space, bytes: impl FnOnce(Succeeded) -> u64) -> Status {
+        self.forward_allocation(|done, address| {
+            add_to_context(BlockKey::Address(address), space, bytes(done))
+        })
+    }
+
+    fn allocate_async(&self, named_pool: Option<Pool>, stream: u64) -> Status {
+        self.forward_allocation(|_, address| {
+            if driver::is_capturing(stream, self.hook.is_per_thread()) {
+                tracker::enter(|tracker| tracker.coverage.graph_calls += 1);
+                return;
+            }
+            let device = driver::device_of(address).unwrap_or_else(driver::current_device);
+            let on_host = named_pool.is_some() && driver::is_on_host(address);
+            let space = if on_host { Space::Pinned } else { Space::Device(device) };
+            let pool = named_pool.or_else(|| driver::current_pool(device));
+            let lifetime = Lifetime::Pool(pool.unwrap_or(Pool(device.into())));
+            add(BlockKey::Address(address), space, self.arguments[1], lifetime);
+            pool.into_iter().for_each(refresh_pool);
+        })
+    }
+
+    fn free(&self, key: BlockKey) -> Status {
+        self.release(
+            |tracker| tracker.cuda.take(key),
+            |tracker, block| tracker.cuda.settle(&mut tracker.accounts, block),
+            |tracker, block| tracker.cuda.put_back(key, block),
+        )
+    }
+
+    fn release_physical(&self, handle: MemoryHandle) -> Status {
+        self.release(
+            |tracker| tracker.cuda.take_handle(handle),
+            |tracker, id| tracker.cuda.drop_reference(&mut tracker.accounts, id),
+            |tracker, id| tracker.cuda.put_back_handle(handle, id),
+        )
+    }
+
+    fn unmap(&self, start: DevicePtr, bytes: u64) -> Status {
+        self.release(
+            |tracker| tracker.cuda.take_mappings(start, bytes),
+            |tracker, (.., id)| tracker.cuda.drop_reference(&mut tracker.accounts, id),
+            |tracker, (start, bytes, id)| tracker.cuda.put_back_mapping(start, bytes, id),
+        )
+    }
+
+    /// The two steps of a release, which [`gpumem_ledger::CudaBlocks`] explains.
+    fn release<Taken: IntoIterator>(
+        &self,
+        take: impl FnOnce(&mut Tracker) -> Taken,
+        settle: impl Fn(&mut Tracker, Taken::Item),
+        put_back: impl Fn(&mut Tracker, Taken::Item),
+    ) -> Status {
+        let taken = tracker::enter(take);
+        let status = self.forward();
+        tracker::enter(|tracker| {
+            for entry in taken.into_iter().flatten() {
+                if status == SUCCESS { settle(tracker, entry) } else { put_back(tracker, entry) }
+            }
+        });
+        status
+    }
+
+    /// Reads a `CUDA_ARRAY_DESCRIPTOR` or a `CUDA_ARRAY3D_DESCRIPTOR`.
+    fn array_shape(&self, done: Succeeded) -> Shape {
+        let is_flat = self.hook.operation == Operation::CreateArray;
+        let sides = if is_flat { 2 } else { 3 };
+        let is_mipmapped = self.hook.operation == Operation::CreateMipmappedArray;
+        Shape {
+            extent: std::array::from_fn(
+                |side| if side < sides { done.read(1, 8 * side) } else { 0 },
+            ),
+            format: done.read(1, 8 * sides),
+            channels: done.read(1, 8 * sides + 4),
+            flags: if is_flat { 0 } else { done.read(1, 8 * sides + 8) },
+            levels: if is_mipmapped { self.arguments[2] as u32 } else { 1 },
+        }
+    }
+}
+
+fn add_to_context(key: BlockKey, space: fn(u32) -> Space, bytes: u64) {
+    let (context, device) = (driver::current_context(), driver::current_device());
+    add(key, space(device), bytes, Lifetime::Context { context, device });
+}
+
+fn add(key: BlockKey, space: Space, bytes: u64, lifetime: Lifetime) {
+    let Some(inside) = Inside::enter() else { return };
+    tracker::with_stack(&inside, |tracker, stack| {
+        let charge = tracker.charge(space, stack, Weight::exact(bytes), None);
+        tracker.cuda.add(&mut tracker.accounts, key, Block { charge, lifetime });
+    });
+}
+
+fn create_physical(done: Succeeded, bytes: u64) {
+    let space = match done.read(2, LOCATION_TYPE) {
+        LOCATION_DEVICE => Space::Device(done.read(2, LOCATION_ID)),
+        _ => Space::Pinned,
+    };
+    let Some(inside) = Inside::enter() else { return };
+    tracker::with_stack(&inside, |tracker, stack| {
+        let charge = tracker.charge(space, stack, Weight::exact(bytes), None);
+        tracker.cuda.create(&mut tracker.accounts, MemoryHandle(done.result()), charge);
+    });
+}
+
+fn refresh_pool(pool: Pool) {
+    if let Some(bytes) = driver::pool_reserved_bytes(pool) {
+        tracker::enter(|tracker| {
+            tracker.cuda.set_pool_reserved(&mut tracker.accounts, pool, bytes)
+        });
+    }
+}
+
+fn end_primary_context(device: u32) {
+    tracker::enter(|tracker| {
+        let context = tracker.primary_contexts.get(&device).copied();
+        tracker.cuda.end_context(&mut tracker.accounts, context, Some(device));
+    });
+}

@@ -1,0 +1,167 @@
+//! Every hooked CUDA name.
+
+use std::ffi::CStr;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Layer {
+    Driver,
+    Runtime,
+}
+
+/// What a function does. The comments give the arguments that gpumem reads.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Operation {
+    /// `(result, bytes)`
+    Allocate,
+    AllocateManaged,
+    AllocatePinned,
+    /// `(result, pitch result, width, height)`
+    AllocatePitched,
+    /// `(result, bytes, stream)`
+    AllocateAsync,
+    /// `(result, bytes, pool, stream)`
+    AllocateFromPool,
+    /// `(address)`
+    Free,
+    /// `(address, bytes)`
+    Register,
+    Unregister,
+    /// `(result, descriptor)`
+    CreateArray,
+    CreateArray3d,
+    /// `(result, descriptor, levels)`
+    CreateMipmappedArray,
+    DestroyArray,
+    /// `(result, bytes, properties)`
+    CreatePhysical,
+    ReleasePhysical,
+    /// `(address, bytes, offset, handle)`
+    Map,
+    Unmap,
+    /// `(result, address)`
+    RetainPhysical,
+    /// `(pool)`
+    TrimPool,
+    DestroyPool,
+    /// `(context)`
+    DestroyContext,
+    /// `(result, device)`
+    RetainPrimaryContext,
+    /// `(device)`
+    ReleasePrimaryContext,
+    ResetPrimaryContext,
+    ResetCurrentDevice,
+    AddGraphMemory,
+    /// `(name, result, version, flags)`
+    GetProcAddress,
+}
+
+pub struct Hook {
+    pub name: &'static CStr,
+    pub layer: Layer,
+    /// The first CUDA version for which `cuGetProcAddress` returns this form.
+    pub since: u32,
+    pub operation: Operation,
+}
+
+/// Calls a macro with the table, so that the exports and [`HOOKS`] cannot disagree.
+macro_rules! with_table {
+    ($then:ident) => {
+        $then! {
+            cuMemAlloc_v2 (Driver, 3020, Allocate)
+            cuMemAllocManaged (Driver, 6000, AllocateManaged)
+            cuMemAllocPitch_v2 (Driver, 3020, AllocatePitched)
+            cuMemAllocHost_v2 (Driver, 3020, AllocatePinned)
+            cuMemHostAlloc (Driver, 2020, AllocatePinned)
+            cuMemAllocAsync (Driver, 11020, AllocateAsync)
+            cuMemAllocAsync_ptsz (Driver, 11020, AllocateAsync)
+            cuMemAllocFromPoolAsync (Driver, 11020, AllocateFromPool)
+            cuMemAllocFromPoolAsync_ptsz (Driver, 11020, AllocateFromPool)
+            cuMemFree_v2 (Driver, 3020, Free)
+            cuMemFreeHost (Driver, 2000, Free)
+            cuMemFreeAsync (Driver, 11020, Free)
+            cuMemFreeAsync_ptsz (Driver, 11020, Free)
+            cuMemHostRegister (Driver, 4000, Register)
+            cuMemHostRegister_v2 (Driver, 6050, Register)
+            cuMemHostUnregister (Driver, 4000, Unregister)
+            cuArrayCreate_v2 (Driver, 3020, CreateArray)
+            cuArray3DCreate_v2 (Driver, 3020, CreateArray3d)
+            cuMipmappedArrayCreate (Driver, 5000, CreateMipmappedArray)
+            cuArrayDestroy (Driver, 2000, DestroyArray)
+            cuMipmappedArrayDestroy (Driver, 5000, DestroyArray)
+            cuMemCreate (Driver, 10020, CreatePhysical)
+            cuMemRelease (Driver, 10020, ReleasePhysical)
+            cuMemMap (Driver, 10020, Map)
+            cuMemUnmap (Driver, 10020, Unmap)
+            cuMemRetainAllocationHandle (Driver, 11000, RetainPhysical)
+            cuMemPoolTrimTo (Driver, 11020, TrimPool)
+            cuMemPoolDestroy (Driver, 11020, DestroyPool)
+            cuCtxDestroy (Driver, 2000, DestroyContext)
+            cuCtxDestroy_v2 (Driver, 4000, DestroyContext)
+            cuDevicePrimaryCtxRetain (Driver, 7000, RetainPrimaryContext)
+            cuDevicePrimaryCtxRelease (Driver, 7000, ReleasePrimaryContext)
+            cuDevicePrimaryCtxRelease_v2 (Driver, 11000, ReleasePrimaryContext)
+            cuDevicePrimaryCtxReset (Driver, 7000, ResetPrimaryContext)
+            cuDevicePrimaryCtxReset_v2 (Driver, 11000, ResetPrimaryContext)
+            cuGraphAddMemAllocNode (Driver, 11040, AddGraphMemory)
+            cuGetProcAddress (Driver, 11030, GetProcAddress)
+            cuGetProcAddress_v2 (Driver, 12000, GetProcAddress)
+
+            cudaMalloc (Runtime, 0, Allocate)
+            cudaMallocManaged (Runtime, 0, AllocateManaged)
+            cudaMallocPitch (Runtime, 0, AllocatePitched)
+            cudaMallocHost (Runtime, 0, AllocatePinned)
+            cudaHostAlloc (Runtime, 0, AllocatePinned)
+            cudaMallocAsync (Runtime, 0, AllocateAsync)
+            cudaMallocAsync_ptsz (Runtime, 0, AllocateAsync)
+            cudaMallocFromPoolAsync (Runtime, 0, AllocateFromPool)
+            cudaMallocFromPoolAsync_ptsz (Runtime, 0, AllocateFromPool)
+            cudaFree (Runtime, 0, Free)
+            cudaFreeHost (Runtime, 0, Free)
+            cudaFreeAsync (Runtime, 0, Free)
+            cudaFreeAsync_ptsz (Runtime, 0, Free)
+            cudaDeviceReset (Runtime, 0, ResetCurrentDevice)
+        }
+    };
+}
+pub(crate) use with_table;
+
+macro_rules! describe {
+    ($($name:ident ($layer:ident, $since:literal, $operation:ident))*) => {
+        pub static HOOKS: &[Hook] = &[$(Hook {
+            name: c_name(concat!(stringify!($name), "\0")),
+            layer: Layer::$layer,
+            since: $since,
+            operation: Operation::$operation,
+        }),*];
+    };
+}
+
+with_table!(describe);
+
+const fn c_name(text: &str) -> &CStr {
+    match CStr::from_bytes_with_nul(text.as_bytes()) {
+        Ok(name) => name,
+        Err(_) => panic!("a name ends in its only nul"),
+    }
+}
+
+impl Hook {
+    pub fn named(name: &CStr) -> Option<&'static Self> {
+        name.to_bytes().starts_with(b"cu").then(|| HOOKS.iter().find(|hook| hook.name == name))?
+    }
+
+    pub fn index(&self) -> usize {
+        (std::ptr::from_ref(self).addr() - HOOKS.as_ptr().addr()) / size_of::<Self>()
+    }
+
+    /// The name without its suffixes, as `cuGetProcAddress` takes it.
+    pub fn base_name(&self) -> &'static str {
+        self.name.to_str().ok().and_then(|name| name.split('_').next()).unwrap_or_default()
+    }
+
+    /// Whether stream 0 means the calling thread's own stream.
+    pub fn is_per_thread(&self) -> bool {
+        self.name.to_bytes().ends_with(b"_ptsz")
+    }
+}

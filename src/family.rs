@@ -1,0 +1,123 @@
+//! Which processes form a run, and which of them print its report.
+//!
+//! A process that counts shows labels in its /proc/PID/maps, and a descendant reads them when it
+//! ends. Nothing goes through the environment, which the program can see and may replace.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsString};
+use std::hash::BuildHasher;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
+use std::time::Instant;
+
+use foldhash::quality::FixedState;
+
+use crate::config::Config;
+use crate::sys::procfs::{self, Maps};
+use crate::sys::{kernel, loader};
+
+/// A label may be 249 bytes long, and each byte of a path takes two.
+const PATH_BYTES_PER_LABEL: usize = 100;
+const LEADS: &str = "leads";
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Standing {
+    /// It prints nothing and leaves no file.
+    Bystander,
+    Counts,
+    /// It loaded TensorFlow or called CUDA, so it prints even under a launcher that counts.
+    Leads,
+}
+
+#[derive(Clone)]
+pub struct Membership {
+    pub config: &'static Config,
+    pub standing: Standing,
+    /// The run's folder, if this process turns out to be the topmost that counts.
+    folder: PathBuf,
+}
+
+/// A process's part in its run, decided as it ends.
+pub struct Role {
+    pub folder: PathBuf,
+    /// The ancestors that count, nearest first.
+    pub ancestors: Vec<u32>,
+    pub prints: bool,
+}
+
+impl Membership {
+    pub fn new(config: &'static Config) -> Self {
+        Self { config, standing: Standing::Bystander, folder: PathBuf::new() }
+    }
+
+    pub fn rise_to(&mut self, standing: Standing) {
+        if standing <= self.standing {
+            return;
+        }
+        if self.standing == Standing::Bystander {
+            self.folder = self.new_folder();
+            let parts = self.folder.as_os_str().as_bytes().chunks(PATH_BYTES_PER_LABEL);
+            for (index, part) in parts.enumerate() {
+                self.show(&format!("{index}-{}", hex::encode(part)));
+            }
+        }
+        if standing == Standing::Leads {
+            self.show(LEADS);
+        }
+        self.standing = standing;
+    }
+
+    pub fn role(&self) -> Role {
+        let prefix = format!("/memfd:{}", self.prefix());
+        let mut role = Role { folder: self.folder.clone(), ancestors: Vec::new(), prints: true };
+        for pid in procfs::ancestors() {
+            let maps = Maps::of(pid);
+            let labels: Vec<_> = maps
+                .regions()
+                .filter_map(|region| str::from_utf8(region.path).ok()?.strip_prefix(&prefix))
+                .collect();
+            let parts: BTreeMap<usize, Vec<u8>> = labels
+                .iter()
+                .filter_map(|label| label.split_once('-'))
+                .filter_map(|(index, part)| Some((index.parse().ok()?, hex::decode(part).ok()?)))
+                .collect();
+            if !parts.is_empty() {
+                role.folder = OsString::from_vec(parts.into_values().flatten().collect()).into();
+                role.ancestors.push(pid);
+                role.prints &= self.standing == Standing::Leads && !labels.contains(&LEADS);
+            }
+        }
+        role
+    }
+
+    /// Process ids repeat, above all between containers that share a folder, so the name has a
+    /// random part too.
+    fn new_folder(&self) -> PathBuf {
+        let Config { settings, start_folder, temporary_folder, name } = self.config;
+        let random = FixedState::default().hash_one((Instant::now(), std::ptr::from_ref(self)));
+        let run = format!("{name}-{}-{:04x}", std::process::id(), random as u16);
+        match &settings.dir {
+            Some(dir) => start_folder.join(dir).join(run),
+            None => temporary_folder.join(format!("gpumem-{run}{:08x}", random >> 32)),
+        }
+    }
+
+    /// A child that was given another folder or report starts a run of its own.
+    fn prefix(&self) -> String {
+        let settings = &self.config.settings;
+        format!("gpumem-{:x}-", FixedState::default().hash_one((&settings.dir, &settings.report)))
+    }
+
+    fn show(&self, label: &str) {
+        if let Ok(label) = CString::new(self.prefix() + label) {
+            kernel::show_label(&label);
+        }
+    }
+}
+
+/// Whether the preload begins with this process, and was not inherited from its parent.
+pub fn is_first() -> bool {
+    let (own, parents) = (Maps::own(), Maps::of(std::os::unix::process::parent_id()));
+    let library = own.regions().find(|region| loader::is_own(region.range.start));
+    library.is_none_or(|library| parents.regions().all(|region| region.path != library.path))
+}

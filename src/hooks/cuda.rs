@@ -1,0 +1,171 @@
+//! The three routes by which a program reaches a CUDA function: gpumem's export of its name, a
+//! pointer from `dlsym`, and a pointer from `cuGetProcAddress`.
+//!
+//! Every hooked function takes at most five integer arguments. So each entry point only puts a
+//! number in the sixth argument's register and jumps to common code.
+
+use std::arch::naked_asm;
+use std::ffi::CStr;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+use super::lifecycle;
+use crate::cuda::{self, Call, HOOKS, Hook, Layer, Operation, Status};
+use crate::sys::cache::AddressCache;
+use crate::sys::loader::{self, Code};
+use crate::sys::memory;
+use crate::{config, tracker};
+
+const WRAPPERS: usize = 512;
+const WRAPPER_BYTES: usize = 16;
+/// A hook's index goes in the low bits of a word, below an address.
+const INDEX_BITS: u32 = 16;
+/// Both `CUDA_ERROR_NO_DEVICE` and `cudaErrorNoDevice`.
+const NO_DEVICE: Status = 100;
+
+/// The original and the hook that each wrapper stands for.
+static BOUND: [AtomicU64; WRAPPERS] = [const { AtomicU64::new(0) }; WRAPPERS];
+/// The original behind an export, by call instruction: two libraries may each have their own runtime.
+static ORIGINALS: AddressCache<512> = AddressCache::new();
+
+macro_rules! export {
+    ($($name:ident $details:tt)*) => {
+        #[expect(non_camel_case_types)]
+        enum Index { $($name),* }
+
+        $(#[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            naked_asm!(
+                "mov r9, [rsp]",
+                "shl r9, {bits}",
+                "or r9, {index}",
+                "jmp {common}",
+                bits = const INDEX_BITS,
+                index = const Index::$name as usize,
+                common = sym through_export,
+            )
+        })*
+    };
+}
+
+cuda::with_table!(export);
+
+/// [`WRAPPERS`] entry points, one every [`WRAPPER_BYTES`].
+#[unsafe(naked)]
+unsafe extern "C" fn wrappers() {
+    naked_asm!(
+        ".set gpumem_wrapper, 0",
+        ".rept {count}",
+        "2: endbr64",
+        "mov r9d, offset gpumem_wrapper",
+        "jmp {common}",
+        ".org 2b + {bytes}, 0xcc",
+        ".set gpumem_wrapper, gpumem_wrapper + 1",
+        ".endr",
+        count = const WRAPPERS,
+        bytes = const WRAPPER_BYTES,
+        common = sym through_wrapper,
+    )
+}
+
+/// The pointer to give a program in place of `original`.
+pub fn wrap(hook: &'static Hook, original: Code) -> Code {
+    if !is_watching() {
+        return original;
+    }
+    let binding = (original.get() as u64) << INDEX_BITS | hook.index() as u64;
+    let claims = |slot: &AtomicU64| {
+        slot.compare_exchange(0, binding, AcqRel, Acquire).err().is_none_or(|held| held == binding)
+    };
+    let wrapper = BOUND
+        .iter()
+        .position(claims)
+        .map(|slot| (wrappers as *const ()).addr() + slot * WRAPPER_BYTES);
+    wrapper.and_then(Code::new).unwrap_or_else(|| miss(hook, original))
+}
+
+fn miss(hook: &Hook, original: Code) -> Code {
+    let name = hook.base_name();
+    tracker::enter(|tracker| {
+        tracker.note_gap(&format!("The program got a form of {name} that is not watched."))
+    });
+    original
+}
+
+/// A library's constructor may call CUDA before gpumem's has run.
+fn is_watching() -> bool {
+    lifecycle::construct();
+    config::get().is_some_and(|config| config.settings.track_device)
+}
+
+fn unpack(word: u64) -> (usize, &'static Hook) {
+    ((word >> INDEX_BITS) as usize, &HOOKS[word as u16 as usize])
+}
+
+unsafe extern "C" fn through_export(a: u64, b: u64, c: u64, d: u64, e: u64, site: u64) -> Status {
+    let (caller, hook) = unpack(site);
+    let find = || Some([find_original(hook, caller)?.get() as u64, 0]);
+    let Some(original) = ORIGINALS.get(site, find).and_then(|[code, _]| Code::new(code as usize))
+    else {
+        return NO_DEVICE;
+    };
+    // SAFETY: the program passed these arguments to a function of this name.
+    unsafe { dispatch(Call::new(hook, original, [a, b, c, d, e])) }
+}
+
+unsafe extern "C" fn through_wrapper(
+    a: u64,
+    b: u64,
+    c: u64,
+    d: u64,
+    e: u64,
+    slot: usize,
+) -> Status {
+    let (original, hook) = unpack(BOUND[slot].load(Acquire));
+    // SAFETY: the program passed these arguments to the pointer that stands for this original.
+    Code::new(original).map_or(NO_DEVICE, |original| unsafe {
+        dispatch(Call::new(hook, original, [a, b, c, d, e]))
+    })
+}
+
+fn find_original(hook: &Hook, caller: usize) -> Option<Code> {
+    let libraries: &[&CStr] = match hook.layer {
+        Layer::Driver => &[cuda::DRIVER],
+        Layer::Runtime => &[c"libcudart.so.13", c"libcudart.so.12", c"libcudart.so.11.0"],
+    };
+    loader::hidden_from(caller, hook.name)
+        .or_else(|| libraries.iter().find_map(|library| loader::in_library(library, hook.name)))
+}
+
+fn dispatch(call: Call) -> Status {
+    match call.hook.operation {
+        _ if !is_watching() => call.forward(),
+        Operation::GetProcAddress => get_proc_address(&call),
+        _ => call.observe(),
+    }
+}
+
+/// Replaces the pointer that the driver returns with a wrapper.
+fn get_proc_address(call: &Call) -> Status {
+    let status = call.forward();
+    let [name, result, ..] = call.arguments.map(|argument| argument as usize);
+    if status != cuda::SUCCESS || name == 0 || result == 0 {
+        return status;
+    }
+    // SAFETY: the driver has just read this name and written this pointer.
+    let (name, found) = unsafe { (CStr::from_ptr(name as _), memory::read::<usize>(result)) };
+    let forms = || HOOKS.iter().filter(|hook| hook.base_name().as_bytes() == name.to_bytes());
+    let (Some(any), Some(found)) = (forms().next(), Code::new(found)) else { return status };
+    if loader::is_own(found.get()) {
+        return status;
+    }
+    // The version and flags choose between forms with different arguments. The address says which.
+    let form = forms()
+        .find(|form| loader::in_library(cuda::DRIVER, form.name) == Some(found))
+        .or_else(|| forms().find(|form| call.look_up(form) == Some(found)));
+    let pointer = form.map_or_else(|| miss(any, found), |form| wrap(form, found));
+    // SAFETY: as above.
+    unsafe { (result as *mut usize).write(pointer.get()) };
+    status
+}

@@ -1,0 +1,197 @@
+//! The heap hooks. The usual allocation subtracts from a counter and the usual `free` reads one
+//! byte; then each jumps to the next allocator. Every function has its libc namesake's contract.
+
+use std::ffi::{c_int, c_void};
+use std::ptr;
+
+use gpumem_ledger::{Charge, Weight};
+use gpumem_record::Space;
+
+use super::{bootstrap, next};
+use crate::sys::filter;
+use crate::sys::kernel::{self, PAGE_BYTES};
+use crate::sys::thread::{self, Inside};
+use crate::{config, tracker};
+
+type Block = *mut c_void;
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn malloc(bytes: usize) -> Block {
+    // SAFETY: the caller's contract.
+    allocate(bytes, 1, move || unsafe { next::MALLOC.get()(bytes) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn calloc(count: usize, each: usize) -> Block {
+    // SAFETY: the caller's contract.
+    allocate(count.saturating_mul(each), 1, move || unsafe { next::CALLOC.get()(count, each) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn aligned_alloc(alignment: usize, bytes: usize) -> Block {
+    // SAFETY: the caller's contract.
+    allocate(bytes, alignment, move || unsafe { next::ALIGNED_ALLOC.get()(alignment, bytes) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn memalign(alignment: usize, bytes: usize) -> Block {
+    // SAFETY: the caller's contract.
+    allocate(bytes, alignment, move || unsafe { next::MEMALIGN.get()(alignment, bytes) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn valloc(bytes: usize) -> Block {
+    // SAFETY: the caller's contract.
+    allocate(bytes, PAGE_BYTES, move || unsafe { next::VALLOC.get()(bytes) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pvalloc(bytes: usize) -> Block {
+    let rounded = bytes.checked_next_multiple_of(PAGE_BYTES).unwrap_or(usize::MAX);
+    // SAFETY: the caller's contract.
+    allocate(rounded, PAGE_BYTES, move || unsafe { next::PVALLOC.get()(bytes) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn posix_memalign(result: *mut Block, alignment: usize, bytes: usize) -> c_int {
+    if thread::current().passes_over(bytes) {
+        // SAFETY: the caller's contract.
+        return unsafe { next::POSIX_MEMALIGN.get()(result, alignment, bytes) };
+    }
+    let mut status = 0;
+    let block = allocate_slowly(bytes, alignment, || {
+        let mut block = ptr::null_mut();
+        // SAFETY: the caller's contract.
+        status = unsafe { next::POSIX_MEMALIGN.get()(&mut block, alignment, bytes) };
+        block
+    });
+    if status == 0 {
+        // SAFETY: the caller's contract.
+        unsafe { result.write(block) };
+    }
+    status
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn free(block: Block) {
+    // SAFETY: the caller's contract.
+    unsafe {
+        if filter::may_hold(block.addr()) { free_slowly(block) } else { next::FREE.get()(block) }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn realloc(old: Block, bytes: usize) -> Block {
+    let is_plain = !filter::may_hold(old.addr()) && thread::current().passes_over(bytes);
+    // SAFETY: the caller's contract.
+    unsafe {
+        if is_plain { next::REALLOC.get()(old, bytes) } else { reallocate_slowly(old, bytes) }
+    }
+}
+
+/// glibc's own calls `realloc`, so forwarding to it would count the block twice.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn reallocarray(old: Block, count: usize, each: usize) -> Block {
+    let Some(bytes) = count.checked_mul(each) else {
+        kernel::set_errno(libc::ENOMEM);
+        return ptr::null_mut();
+    };
+    // SAFETY: the caller's contract. The call goes to whichever `realloc` the program uses.
+    unsafe { libc::realloc(old, bytes) }
+}
+
+#[inline(always)]
+fn allocate(bytes: usize, alignment: usize, call: impl FnOnce() -> Block) -> Block {
+    if thread::current().passes_over(bytes) {
+        call()
+    } else {
+        allocate_slowly(bytes, alignment, call)
+    }
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn allocate_slowly(
+    bytes: usize,
+    alignment: usize,
+    call: impl FnOnce() -> Block,
+) -> Block {
+    if (!next::ready() || thread::current().reporting.get())
+        && let Some(block) = bootstrap::allocate(bytes, alignment)
+    {
+        return block;
+    }
+    let block = call();
+    if !block.is_null() {
+        record(block, bytes, None);
+    }
+    block
+}
+
+/// The entry goes first: once the allocator has the block, another thread may be given it.
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn free_slowly(block: Block) {
+    if block.is_null() || bootstrap::readable_bytes(block).is_some() {
+        return;
+    }
+    tracker::enter(|tracker| {
+        let charge = tracker.take_block(block.addr());
+        tracker.refund(charge);
+    });
+    // SAFETY: the caller's contract.
+    unsafe { next::FREE.get()(block) }
+}
+
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn reallocate_slowly(old: Block, bytes: usize) -> Block {
+    let early_bytes = bootstrap::readable_bytes(old);
+    if old.is_null() || early_bytes.is_some() {
+        // SAFETY: the caller's contract, which `realloc` shares with `malloc` for a null block.
+        let block =
+            allocate_slowly(bytes, 1, || unsafe { next::REALLOC.get()(ptr::null_mut(), bytes) });
+        if let Some(readable) = early_bytes.filter(|_| !block.is_null()) {
+            // SAFETY: both ranges are valid for this many bytes.
+            unsafe { block.copy_from(old, bytes.min(readable)) };
+        }
+        return block;
+    }
+    next::ready();
+    let charge = tracker::enter(|tracker| tracker.take_block(old.addr())).flatten();
+    // SAFETY: the caller's contract.
+    let block = unsafe { next::REALLOC.get()(old, bytes) };
+    match charge {
+        charge if !block.is_null() => record(block, bytes, charge),
+        // A size of zero frees the block. Otherwise the call failed and left it alone.
+        Some(charge) if bytes == 0 => {
+            drop(tracker::enter(|tracker| tracker.accounts.refund(charge)))
+        }
+        Some(charge) => drop(tracker::enter(|tracker| tracker.add_block(old.addr(), charge))),
+        None => {}
+    }
+    block
+}
+
+/// Samples a new block, which takes the place of `old`.
+#[inline(never)]
+fn record(block: Block, bytes: usize, old: Option<Charge>) {
+    let Some(inside) = Inside::enter() else { return };
+    match sample(&inside, bytes) {
+        Some(weight) => tracker::with_stack(&inside, |tracker, stack| {
+            let charge = tracker.charge(Space::Host, stack, weight, old);
+            tracker.add_block(block.addr(), charge);
+        }),
+        None => old.and_then(|old| tracker::with(&inside, |tracker| tracker.accounts.refund(old))),
+    };
+}
+
+/// Whether to record a block of host memory, and at what weight.
+pub(super) fn sample(inside: &Inside, bytes: usize) -> Option<Weight> {
+    let settings = &config::get()?.settings;
+    if !settings.track_host {
+        inside.thread.stop_sampling();
+        return None;
+    }
+    inside.thread.sample(bytes, settings.sample_bytes).filter(|_| !inside.thread.in_cuda_call())
+}

@@ -1,0 +1,129 @@
+//! The hooks for anonymous mappings. Every function has its libc namesake's contract.
+
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+
+use gpumem_ledger::Charge;
+use gpumem_record::Space;
+
+use super::{heap, next};
+use crate::sys::kernel::PAGE_BYTES;
+use crate::sys::thread::Inside;
+use crate::tracker::{self, Tracker};
+
+type Address = *mut c_void;
+/// What was taken out of the ledger ahead of a call that may fail.
+type Pieces = Vec<(Range<u64>, Option<Charge>)>;
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mmap(
+    hint: Address,
+    bytes: usize,
+    protection: c_int,
+    flags: c_int,
+    file: c_int,
+    offset: i64,
+) -> Address {
+    // SAFETY: the caller's contract.
+    let start = unsafe { next::MMAP.get()(hint, bytes, protection, flags, file, offset) };
+    if start == libc::MAP_FAILED {
+        return start;
+    }
+    if flags & libc::MAP_ANONYMOUS != 0 && protection != libc::PROT_NONE {
+        record(pages(start, bytes), Pieces::new());
+    } else if flags & libc::MAP_FIXED != 0 {
+        tracker::enter(|tracker| release(tracker, pages(start, bytes)));
+    }
+    start
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mmap64(
+    hint: Address,
+    bytes: usize,
+    protection: c_int,
+    flags: c_int,
+    file: c_int,
+    offset: i64,
+) -> Address {
+    // SAFETY: the two are one function on x86-64.
+    unsafe { mmap(hint, bytes, protection, flags, file, offset) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn munmap(start: Address, bytes: usize) -> c_int {
+    let pieces = take(pages(start, bytes));
+    // SAFETY: the caller's contract.
+    let status = unsafe { next::MUNMAP.get()(start, bytes) };
+    settle(pieces, status == 0);
+    status
+}
+
+/// libc's is variadic. Its fifth argument arrives in the same register either way.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mremap(
+    old: Address,
+    old_bytes: usize,
+    bytes: usize,
+    flags: c_int,
+    target: Address,
+) -> Address {
+    let pieces = take(pages(old, old_bytes));
+    // SAFETY: the caller's contract.
+    let start = unsafe { next::MREMAP.get()(old, old_bytes, bytes, flags, target) };
+    if start == libc::MAP_FAILED {
+        settle(pieces, false);
+    } else if !pieces.is_empty() {
+        record(pages(start, bytes), pieces);
+    } else if flags & libc::MREMAP_FIXED != 0 {
+        tracker::enter(|tracker| release(tracker, pages(start, bytes)));
+    }
+    start
+}
+
+fn pages(start: Address, bytes: usize) -> Range<u64> {
+    let bytes = bytes.checked_next_multiple_of(PAGE_BYTES).unwrap_or_default();
+    start.addr() as u64..start.addr().saturating_add(bytes) as u64
+}
+
+/// Records a mapping that takes the place of `old`.
+#[inline(never)]
+fn record(range: Range<u64>, old: Pieces) {
+    let Some(inside) = Inside::enter() else { return };
+    tracker::with_stack(&inside, |tracker, stack| {
+        release(tracker, range.clone());
+        let mut old = old.into_iter().filter_map(|(_, charge)| charge);
+        if !tracker.modules.maps_for_others(stack) {
+            let weight = heap::sample(&inside, (range.end - range.start) as usize);
+            let charge =
+                weight.map(|weight| tracker.charge(Space::Host, stack, weight, old.next()));
+            tracker.mappings.insert(range, charge);
+        }
+        old.for_each(|charge| tracker.accounts.refund(charge));
+    });
+}
+
+fn release(tracker: &mut Tracker, range: Range<u64>) {
+    let Tracker { mappings, accounts, .. } = tracker;
+    mappings.cut(range, |_, charge| charge.into_iter().for_each(|charge| accounts.refund(charge)));
+}
+
+/// Entries go before the call: once the kernel has the pages, another thread may be given them.
+fn take(range: Range<u64>) -> Pieces {
+    let mut pieces = Pieces::new();
+    tracker::enter(|tracker| {
+        tracker.mappings.cut(range, |range, charge| pieces.push((range, charge)))
+    });
+    pieces
+}
+
+fn settle(pieces: Pieces, succeeded: bool) {
+    if pieces.is_empty() {
+        return;
+    }
+    tracker::enter(|tracker| {
+        for (range, charge) in pieces {
+            if succeeded { tracker.refund(charge) } else { tracker.mappings.insert(range, charge) }
+        }
+    });
+}

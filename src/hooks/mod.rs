@@ -1,0 +1,9 @@
+//! Every symbol that the library exports.
+
+mod bootstrap;
+mod cuda;
+mod dlsym;
+mod heap;
+mod lifecycle;
+mod mapping;
+mod next;

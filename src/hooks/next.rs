@@ -1,0 +1,88 @@
+//! The functions that the hooks hide: glibc's, or those of an allocator loaded after gpumem.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::marker::PhantomData;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+
+use crate::sys::thread::Inside;
+use crate::sys::{kernel, loader};
+
+type Block = *mut c_void;
+
+/// A function of type `F`, with a stand-in that serves until the real one is found.
+pub struct Next<F> {
+    name: &'static CStr,
+    code: AtomicPtr<()>,
+    function: PhantomData<F>,
+}
+
+impl<F: Copy> Next<F> {
+    #[inline(always)]
+    pub fn get(&self) -> F {
+        // SAFETY: `code` is always a function of type `F`.
+        unsafe { std::mem::transmute_copy(&self.code.load(Relaxed)) }
+    }
+
+    fn resolve(&self) {
+        if let Some(code) = loader::next(self.name) {
+            self.code.store(code.get() as *mut (), Relaxed);
+        }
+    }
+}
+
+macro_rules! next {
+    ($($function:ident = $name:literal, fn($($argument:ty),*) $(-> $result:ty)?, $stand_in:path;)*) => {
+        $(pub static $function: Next<unsafe extern "C" fn($($argument),*) $(-> $result)?> =
+            Next { name: $name, code: AtomicPtr::new($stand_in as *mut ()), function: PhantomData };)*
+
+        fn resolve_all() {
+            $($function.resolve();)*
+        }
+    };
+}
+
+next! {
+    FREE = c"free", fn(Block), free_when_ready;
+    MALLOC = c"malloc", fn(usize) -> Block, no_memory;
+    CALLOC = c"calloc", fn(usize, usize) -> Block, no_memory;
+    REALLOC = c"realloc", fn(Block, usize) -> Block, no_memory;
+    POSIX_MEMALIGN = c"posix_memalign", fn(*mut Block, usize, usize) -> c_int, no_memory_status;
+    ALIGNED_ALLOC = c"aligned_alloc", fn(usize, usize) -> Block, no_memory;
+    MEMALIGN = c"memalign", fn(usize, usize) -> Block, no_memory;
+    VALLOC = c"valloc", fn(usize) -> Block, no_memory;
+    PVALLOC = c"pvalloc", fn(usize) -> Block, no_memory;
+    MMAP = c"mmap", fn(Block, usize, c_int, c_int, c_int, i64) -> Block, kernel::mmap;
+    MREMAP = c"mremap", fn(Block, usize, usize, c_int, Block) -> Block, kernel::mremap;
+    MUNMAP = c"munmap", fn(Block, usize) -> c_int, kernel::munmap;
+    DLCLOSE = c"dlclose", fn(Block) -> c_int, no_memory_status;
+    EXIT = c"_exit", fn(c_int), no_memory_status;
+}
+
+/// Finds the functions if need be. It returns false to the allocations that the search itself makes.
+#[inline]
+pub fn ready() -> bool {
+    static READY: AtomicBool = AtomicBool::new(false);
+    READY.load(Acquire)
+        || Inside::enter().is_some_and(|_inside| {
+            resolve_all();
+            READY.store(true, Release);
+            true
+        })
+}
+
+unsafe extern "C" fn free_when_ready(block: Block) {
+    if !block.is_null() && ready() {
+        // SAFETY: the caller's contract is free's.
+        unsafe { FREE.get()(block) }
+    }
+}
+
+extern "C" fn no_memory() -> Block {
+    kernel::set_errno(libc::ENOMEM);
+    std::ptr::null_mut()
+}
+
+extern "C" fn no_memory_status() -> c_int {
+    libc::ENOMEM
+}

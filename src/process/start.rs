@@ -1,0 +1,149 @@
+//! Start-up, and the fresh start of a forked child.
+
+use std::env;
+use std::ffi::{OsString, c_int, c_void};
+use std::path::Path;
+use std::ptr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gpumem_settings::{BAD_SETTING_STATUS, Level, Settings};
+
+use crate::config::{self, Config};
+use crate::family::{self, Standing};
+use crate::sys::thread::{Inside, Thread};
+use crate::sys::{kernel, loader, own_heap, stderr};
+use crate::tracker::{self, Tracker};
+
+const MAX_NAME_CHARS: usize = 40;
+
+type ExitHandler = extern "C" fn(*mut c_void);
+
+unsafe extern "C" {
+    fn __cxa_atexit(handler: ExitHandler, argument: *mut c_void, library: *mut c_void) -> c_int;
+    fn __cxa_at_quick_exit(handler: ExitHandler, library: *mut c_void) -> c_int;
+}
+
+/// Reads the settings and starts tracking. Only the first call does anything.
+pub fn start() {
+    static BEGUN: AtomicBool = AtomicBool::new(false);
+    if BEGUN.load(Relaxed) {
+        return;
+    }
+    let Some(inside) = Inside::enter().filter(|_| !BEGUN.swap(true, Relaxed)) else { return };
+    std::panic::set_hook(Box::new(report_failure));
+    stderr::remember();
+    loader::prepare();
+    let settings = Settings::read(env::vars_os()).unwrap_or_else(|error| {
+        config::warn(error);
+        kernel::exit_now(BAD_SETTING_STATUS.into())
+    });
+    let start_folder = env::current_dir().unwrap_or_default();
+    let temporary_folder = start_folder.join(env::temp_dir());
+    let name = program_name(&env::args_os().collect::<Vec<_>>());
+    let config = config::set(Config { settings, start_folder, temporary_folder, name });
+
+    let Settings { warnings, sample_bytes, track_host, track_device, .. } = &config.settings;
+    let is_first = (*sample_bytes == 0 || !warnings.is_empty()) && family::is_first();
+    warnings.iter().filter(|_| is_first).for_each(config::warn);
+    if !track_host && !track_device {
+        return;
+    }
+    // SAFETY: the tracker is empty until this call, so no hook does more than find that out.
+    unsafe { tracker::start_afresh(config) };
+    install_handlers();
+    let python = loader::global(c"Py_IsInitialized");
+    let bypass = track_host.then(|| bypassing_allocator(inside.thread)).flatten();
+    tracker::with(&inside, |tracker: &mut Tracker| {
+        if let Some(python) = python {
+            tracker.modules.describe(python.get());
+        }
+        if let Some(sentence) = bypass {
+            tracker.note_gap(sentence);
+        }
+        if is_first && *sample_bytes == 0 {
+            tracker.membership.rise_to(Standing::Counts);
+        }
+        tracker.review_standing();
+    });
+    config::log(
+        Level::DEBUG,
+        format_args!("watching {} as process {}", config.name, std::process::id()),
+    );
+}
+
+fn install_handlers() {
+    extern "C" fn at_exit(_: *mut c_void) {
+        super::finish();
+    }
+    // SAFETY: the handlers are in this library, which is never unloaded. One that is registered
+    // before `main` and for no library runs after every destructor, so what they free is no leak.
+    unsafe {
+        __cxa_atexit(at_exit, ptr::null_mut(), ptr::null_mut());
+        __cxa_at_quick_exit(at_exit, ptr::null_mut());
+        libc::pthread_atfork(None, None, Some(in_forked_child));
+    }
+}
+
+/// The parent takes no lock around `fork`, since the child keeps nothing that a lock guards.
+extern "C" fn in_forked_child() {
+    // A signal handler that forks during a hook leaves that hook running in the child.
+    let (Some(inside), Some(config)) = (Inside::enter(), config::get()) else {
+        return tracker::stop();
+    };
+    inside.thread.restart_sampling();
+    // SAFETY: this is the child's only thread, and it is in no hook. Of the old heap only the
+    // config is used again, and that is never freed.
+    unsafe {
+        own_heap::start_afresh();
+        tracker::start_afresh(config);
+    }
+}
+
+fn report_failure(panic: &std::panic::PanicHookInfo) {
+    static SAID: AtomicBool = AtomicBool::new(false);
+    tracker::stop();
+    if !SAID.swap(true, Relaxed) {
+        let cause = panic.to_string().replace('\n', " ");
+        config::warn(format_args!("internal error, so the program runs on unwatched: {cause}"));
+    }
+}
+
+/// What the heap hooks miss because of another allocator, found by trying them.
+fn bypassing_allocator(thread: &Thread) -> Option<&'static str> {
+    let bypasses = |allocate, release| {
+        let (allocate, release) = (loader::global(allocate)?, loader::global(release)?);
+        // SAFETY: both pairs are a function from a size to a block, and the one that frees it.
+        let trial = || unsafe {
+            let block = loader::as_function::<extern "C" fn(usize) -> usize>(allocate)(1);
+            loader::as_function::<extern "C" fn(usize)>(release)(block);
+        };
+        (!thread.sees_allocation(trial)).then_some(())
+    };
+    let heap = "The heap was not seen: another malloc comes first. Put gpumem first in LD_PRELOAD.";
+    let cpp = "C++ new was not seen: another allocator serves it without malloc.";
+    bypasses(c"malloc", c"free")
+        .map(|()| heap)
+        .or_else(|| bypasses(c"_Znwm", c"_ZdlPv").map(|()| cpp))
+}
+
+/// The script that an interpreter runs, or else the program.
+fn program_name(arguments: &[OsString]) -> String {
+    let text = |argument| Path::new(argument).file_stem().unwrap_or_default().to_string_lossy();
+    let program = arguments.first().map_or("process".into(), text);
+    let script = arguments.windows(2).filter(|_| program.starts_with("python")).find_map(|pair| {
+        match (pair[0].to_str(), Path::new(&pair[1]).extension()) {
+            (Some("-m"), _) => Some(pair[1].to_string_lossy()),
+            (_, Some(extension)) if extension == "py" => Some(text(&pair[1])),
+            _ => None,
+        }
+    });
+    let plain = |c: char| if c.is_alphanumeric() || matches!(c, '-' | '.') { c } else { '_' };
+    script
+        .unwrap_or(program)
+        .trim_start_matches(['.', '-'])
+        .chars()
+        .take(MAX_NAME_CHARS)
+        .map(plain)
+        .collect()
+}

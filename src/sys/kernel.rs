@@ -1,0 +1,117 @@
+//! System calls that go around gpumem's own hooks.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::ptr::{self, NonNull};
+
+pub const PAGE_BYTES: usize = 4096;
+
+pub fn errno() -> c_int {
+    // SAFETY: libc gives every thread a valid errno.
+    unsafe { *libc::__errno_location() }
+}
+
+pub fn set_errno(value: c_int) {
+    // SAFETY: libc gives every thread a valid errno.
+    unsafe { *libc::__errno_location() = value }
+}
+
+/// # Safety
+/// As for mmap(2).
+pub unsafe extern "C" fn mmap(
+    address: *mut c_void,
+    bytes: usize,
+    protection: c_int,
+    flags: c_int,
+    file: c_int,
+    offset: i64,
+) -> *mut c_void {
+    let [protection, flags, file] = [protection, flags, file].map(i64::from);
+    // SAFETY: the caller's contract.
+    unsafe { libc::syscall(libc::SYS_mmap, address, bytes, protection, flags, file, offset) as _ }
+}
+
+/// # Safety
+/// As for munmap(2).
+pub unsafe extern "C" fn munmap(address: *mut c_void, bytes: usize) -> c_int {
+    // SAFETY: the caller's contract.
+    unsafe { libc::syscall(libc::SYS_munmap, address, bytes) as c_int }
+}
+
+/// # Safety
+/// As for mremap(2).
+pub unsafe extern "C" fn mremap(
+    old: *mut c_void,
+    old_bytes: usize,
+    bytes: usize,
+    flags: c_int,
+    new: *mut c_void,
+) -> *mut c_void {
+    // SAFETY: the caller's contract.
+    unsafe { libc::syscall(libc::SYS_mremap, old, old_bytes, bytes, i64::from(flags), new) as _ }
+}
+
+/// Fresh zeroed pages.
+pub fn map_pages(bytes: usize) -> Option<NonNull<u8>> {
+    let (access, flags) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: a mapping at an address of the kernel's choice replaces nothing.
+    let pages = unsafe { mmap(ptr::null_mut(), bytes, access, flags, -1, 0) };
+    NonNull::new(pages.cast()).filter(|_| pages != libc::MAP_FAILED)
+}
+
+/// Makes `label` appear in this process's /proc/PID/maps until it ends or calls exec. The label
+/// holds no descriptor and no memory, and forked children do not inherit it.
+pub fn show_label(label: &CStr) {
+    // SAFETY: the descriptor and the mapping are new, and nothing else refers to them.
+    unsafe {
+        let file = libc::memfd_create(label.as_ptr(), libc::MFD_CLOEXEC);
+        if file >= 0 {
+            let page = mmap(ptr::null_mut(), 1, libc::PROT_NONE, libc::MAP_PRIVATE, file, 0);
+            libc::madvise(page, 1, libc::MADV_DONTFORK);
+            libc::close(file);
+        }
+    }
+}
+
+/// Ends the process without running any hook or handler.
+pub fn exit_now(status: c_int) -> ! {
+    loop {
+        // SAFETY: this call does not return.
+        unsafe { libc::syscall(libc::SYS_exit_group, i64::from(status)) };
+    }
+}
+
+/// Runs `work` so that a closed pipe or a file size limit gives it an error, and not the program
+/// a signal.
+pub fn without_write_signals<T>(work: impl FnOnce() -> T) -> T {
+    const SIGNALS: [c_int; 2] = [libc::SIGPIPE, libc::SIGXFSZ];
+    let (mut blocked, mut pending) = (signal_set(&[]), signal_set(&[]));
+    // SAFETY: the sets are valid, and only this thread's mask changes.
+    unsafe {
+        libc::pthread_sigmask(libc::SIG_BLOCK, &signal_set(&SIGNALS), &mut blocked);
+        libc::sigpending(&mut pending);
+    }
+    let result = work();
+    // SAFETY: as above. Only signals that were not pending before are taken.
+    unsafe {
+        for signal in SIGNALS.into_iter().filter(|&s| libc::sigismember(&pending, s) == 0) {
+            let at_once = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+            libc::sigtimedwait(&signal_set(&[signal]), ptr::null_mut(), &at_once);
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, &blocked, ptr::null_mut());
+    }
+    result
+}
+
+fn signal_set(signals: &[c_int]) -> libc::sigset_t {
+    let mut set = MaybeUninit::uninit();
+    // SAFETY: sigemptyset initialises the set.
+    unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        for &signal in signals {
+            libc::sigaddset(set.as_mut_ptr(), signal);
+        }
+        set.assume_init()
+    }
+}

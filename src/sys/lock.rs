@@ -1,0 +1,88 @@
+//! A mutex that needs no heap and no thread-local storage, and that a forked child can replace.
+
+use std::cell::UnsafeCell;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+const FREE: u32 = 0;
+const HELD: u32 = 1;
+const AWAITED: u32 = 2;
+const SPINS: usize = 200;
+
+pub struct Lock<T> {
+    state: AtomicU32,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: the value is reached only through a guard, of which there is one at a time.
+unsafe impl<T: Send> Sync for Lock<T> {}
+
+pub struct Guard<'a, T>(&'a Lock<T>);
+
+impl<T> Lock<T> {
+    pub const fn new(value: T) -> Self {
+        Self { state: AtomicU32::new(FREE), value: UnsafeCell::new(value) }
+    }
+
+    /// Takes the lock. Before each sleep it asks `worth_waiting`, and gives up on a no.
+    pub fn lock(&self, worth_waiting: impl Fn() -> bool) -> Option<Guard<'_, T>> {
+        for _ in 0..SPINS {
+            if self.state.load(Relaxed) == FREE
+                && self.state.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
+            {
+                return Some(Guard(self));
+            }
+            std::hint::spin_loop();
+        }
+        while self.state.swap(AWAITED, Acquire) != FREE {
+            if !worth_waiting() {
+                return None;
+            }
+            self.futex(libc::FUTEX_WAIT, AWAITED);
+        }
+        Some(Guard(self))
+    }
+
+    /// Frees the lock and replaces its value. The old one may be half written, so it is not dropped.
+    ///
+    /// # Safety
+    /// The caller is the only thread of a forked child, and holds no guard.
+    pub unsafe fn start_afresh(&self, value: T) {
+        // SAFETY: the caller's contract.
+        unsafe { self.value.get().write(value) };
+        self.state.store(FREE, Release);
+    }
+
+    fn futex(&self, operation: i32, value: u32) {
+        let operation = i64::from(operation | libc::FUTEX_PRIVATE_FLAG);
+        // SAFETY: the word outlives the call, and there is no timeout to read.
+        unsafe {
+            libc::syscall(libc::SYS_futex, self.state.as_ptr(), operation, u64::from(value), 0usize)
+        };
+    }
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: this guard holds the lock.
+        unsafe { &*self.0.value.get() }
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this guard holds the lock.
+        unsafe { &mut *self.0.value.get() }
+    }
+}
+
+impl<T> Drop for Guard<'_, T> {
+    fn drop(&mut self) {
+        if self.0.state.swap(FREE, Release) == AWAITED {
+            self.0.futex(libc::FUTEX_WAKE, 1);
+        }
+    }
+}

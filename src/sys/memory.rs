@@ -1,0 +1,37 @@
+//! Reads of the program's memory.
+
+use super::kernel::{self, PAGE_BYTES};
+
+/// # Safety
+/// `address` is readable and holds a valid `T`.
+#[inline(always)]
+pub unsafe fn read<T: Copy>(address: usize) -> T {
+    // SAFETY: the caller's contract.
+    unsafe { (address as *const T).read_unaligned() }
+}
+
+/// # Safety
+/// The range is readable, and stays unchanged while the slice is used.
+pub unsafe fn bytes<'a>(address: usize, length: usize) -> &'a [u8] {
+    // SAFETY: the caller's contract.
+    unsafe { std::slice::from_raw_parts(address as *const u8, length) }
+}
+
+/// Asks the kernel whether a page can be read. It changes `errno`.
+pub fn is_readable(address: usize) -> bool {
+    let page = address & !(PAGE_BYTES - 1);
+    // SAFETY: the kernel copies the new mask in before it refuses the invalid first argument, so
+    // the call changes nothing, and its error says whether the copy worked.
+    page != 0 && {
+        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1i64, page, 0usize, 8usize) };
+        kernel::errno() != libc::EFAULT
+    }
+}
+
+/// Copies bytes that may not be mapped.
+pub fn try_read<const N: usize>(address: usize) -> Option<[u8; N]> {
+    const { assert!(N > 0 && N <= PAGE_BYTES) };
+    let readable = is_readable(address) && is_readable(address.checked_add(N - 1)?);
+    // SAFETY: the kernel has just read both pages that the range can touch.
+    readable.then(|| unsafe { read(address) })
+}

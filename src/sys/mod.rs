@@ -1,0 +1,12 @@
+//! Small wrappers around the kernel, the loader and raw memory.
+
+pub mod cache;
+pub mod filter;
+pub mod kernel;
+pub mod loader;
+pub mod lock;
+pub mod memory;
+pub mod own_heap;
+pub mod procfs;
+pub mod stderr;
+pub mod thread;

@@ -1,0 +1,110 @@
+//! The heap behind every `Box` and `Vec` in the preload. It takes pages from the kernel, so gpumem
+//! never calls the allocator that it watches.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::ptr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use dlmalloc::Dlmalloc;
+
+use super::kernel;
+use super::lock::Lock;
+
+/// Rust aborts when an allocation fails, and gpumem's users run out of memory. When the kernel
+/// first refuses, this reserve lets the hook finish. Until then its pages are never touched.
+const RESERVE_BYTES: usize = 16 << 20;
+
+#[repr(align(4096))]
+struct Reserve(#[expect(dead_code, reason = "used through its address")] [u8; RESERVE_BYTES]);
+
+static mut RESERVE: Reserve = Reserve([0; RESERVE_BYTES]);
+static REFUSED: AtomicBool = AtomicBool::new(false);
+
+#[global_allocator]
+static HEAP: OwnHeap = OwnHeap(Lock::new(Dlmalloc::new_with_allocator(Pages)));
+
+struct OwnHeap(Lock<Dlmalloc<Pages>>);
+
+struct Pages;
+
+/// Whether the kernel has refused gpumem memory, so that its tables must stop growing.
+pub fn is_exhausted() -> bool {
+    REFUSED.load(Relaxed)
+}
+
+/// Gives a forked child an empty heap. What the old one held stays readable.
+///
+/// # Safety
+/// As for [`Lock::start_afresh`], and nothing allocated before the call is freed after it.
+pub unsafe fn start_afresh() {
+    // SAFETY: the caller's contract.
+    unsafe { HEAP.0.start_afresh(Dlmalloc::new_with_allocator(Pages)) }
+}
+
+impl OwnHeap {
+    fn with(&self, call: impl FnOnce(&mut Dlmalloc<Pages>) -> *mut u8) -> *mut u8 {
+        self.0.lock(|| true).map_or(ptr::null_mut(), |mut heap| call(&mut heap))
+    }
+}
+
+// SAFETY: each method hands its contract on to dlmalloc, which has the same one.
+unsafe impl GlobalAlloc for OwnHeap {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: as above.
+        self.with(|heap| unsafe { heap.malloc(layout.size(), layout.align()) })
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, bytes: usize) -> *mut u8 {
+        // SAFETY: as above.
+        self.with(|heap| unsafe { heap.realloc(block, layout.size(), layout.align(), bytes) })
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        self.with(|heap| {
+            // SAFETY: as above.
+            unsafe { heap.free(block, layout.size(), layout.align()) };
+            block
+        });
+    }
+}
+
+// SAFETY: every region returned is writable, zeroed and used by nothing else.
+unsafe impl dlmalloc::Allocator for Pages {
+    fn alloc(&self, bytes: usize) -> (*mut u8, usize, u32) {
+        let bytes = bytes.max(256 << 10);
+        match kernel::map_pages(bytes) {
+            Some(pages) => (pages.as_ptr(), bytes, 0),
+            None if bytes <= RESERVE_BYTES && !REFUSED.swap(true, Relaxed) => {
+                ((&raw mut RESERVE).cast(), RESERVE_BYTES, 0)
+            }
+            None => (ptr::null_mut(), 0, 0),
+        }
+    }
+
+    fn remap(&self, _: *mut u8, _: usize, _: usize, _: bool) -> *mut u8 {
+        ptr::null_mut()
+    }
+
+    fn free_part(&self, start: *mut u8, bytes: usize, kept_bytes: usize) -> bool {
+        self.free(start.wrapping_add(kept_bytes), bytes - kept_bytes)
+    }
+
+    #[expect(clippy::not_unsafe_ptr_arg_deref, reason = "only dlmalloc can call it")]
+    fn free(&self, start: *mut u8, bytes: usize) -> bool {
+        // SAFETY: dlmalloc returns only pages that it was given and no longer uses.
+        !is_exhausted() && unsafe { kernel::munmap(start.cast(), bytes) } == 0
+    }
+
+    fn can_release_part(&self, _: u32) -> bool {
+        true
+    }
+
+    fn allocates_zeros(&self) -> bool {
+        true
+    }
+
+    fn page_size(&self) -> usize {
+        kernel::PAGE_BYTES
+    }
+}

@@ -1,0 +1,157 @@
+//! Each thread's state, in an initial-exec slot.
+//!
+//! `thread_local!` in a shared library goes through `__tls_get_addr`, which may call `malloc`. This
+//! slot is at a fixed offset from the thread pointer, starts as zeros and has no destructor, so it
+//! works from a thread's first instruction to its last.
+
+use std::arch::{asm, global_asm};
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
+use gpumem_ledger::Weight;
+use gpumem_ledger::sampling::Sampler;
+
+use super::kernel;
+
+/// All zeros is a valid value.
+#[repr(C)]
+pub struct Thread {
+    sampler: Cell<Sampler>,
+    random_state: Cell<u64>,
+    inside: Cell<bool>,
+    /// The exit report is being written, perhaps from a signal handler that interrupted `malloc`.
+    pub reporting: Cell<bool>,
+    pub in_runtime_call: Cell<bool>,
+    pub in_driver_call: Cell<bool>,
+    /// The last address that the driver was seen to give this thread.
+    pub last_from_driver: Cell<u64>,
+    /// The lowest and highest page of this thread's stack that are known to be readable.
+    pub stack_pages: Cell<[usize; 2]>,
+}
+
+global_asm!(
+    ".pushsection .tbss,\"awT\",@nobits",
+    ".balign 64",
+    ".globl gpumem_thread",
+    ".hidden gpumem_thread",
+    "gpumem_thread: .zero {bytes}",
+    ".popsection",
+    bytes = const size_of::<Thread>(),
+);
+
+/// `Thread` is not `Sync`, so the reference cannot leave the thread that it belongs to.
+#[inline(always)]
+pub fn current() -> &'static Thread {
+    let slot: *const Thread;
+    // SAFETY: this is the ABI's sequence for the address of an initial-exec variable.
+    unsafe {
+        asm!(
+            "mov {0}, qword ptr fs:[0]",
+            "add {0}, qword ptr [rip + gpumem_thread@GOTTPOFF]",
+            out(reg) slot,
+            options(pure, nomem, nostack),
+        );
+        &*slot
+    }
+}
+
+impl Thread {
+    /// The fast path: counts a block and returns true, unless it needs [`Thread::sample`].
+    #[inline(always)]
+    pub fn passes_over(&self, bytes: usize) -> bool {
+        let countdown = self.countdown();
+        let passes = (bytes as u64) < countdown.get();
+        if passes {
+            countdown.set(countdown.get() - bytes as u64);
+        }
+        passes
+    }
+
+    /// Sends every later block down the fast path.
+    pub fn stop_sampling(&self) {
+        self.countdown().set(u64::MAX);
+    }
+
+    /// Sends the next block down the slow path, and draws from a new seed.
+    pub fn restart_sampling(&self) {
+        self.sampler.take();
+        self.random_state.take();
+    }
+
+    /// Whether the heap hooks see `trial` allocate.
+    pub fn sees_allocation(&self, trial: impl FnOnce()) -> bool {
+        let before = self.countdown().replace(u64::MAX);
+        trial();
+        self.countdown().replace(before) != u64::MAX
+    }
+
+    pub fn sample(&self, bytes: usize, mean_bytes: u64) -> Option<Weight> {
+        let mut sampler = self.sampler.take();
+        let mut random = fastrand::Rng::with_seed(match self.random_state.get() {
+            0 => self.seed(),
+            state => state,
+        });
+        let weight = sampler.decide(bytes as u64, mean_bytes, || random.f64());
+        self.sampler.set(sampler);
+        self.random_state.set(random.get_seed());
+        weight
+    }
+
+    pub fn is_inside(&self) -> bool {
+        self.inside.get()
+    }
+
+    /// What the driver allocates on the host for its own needs is not the program's.
+    pub fn in_cuda_call(&self) -> bool {
+        self.in_driver_call.get() || self.in_runtime_call.get()
+    }
+
+    #[inline(always)]
+    fn countdown(&self) -> &Cell<u64> {
+        // SAFETY: `Sampler` is `repr(C)` and begins with its countdown.
+        unsafe { &*self.sampler.as_ptr().cast() }
+    }
+
+    fn seed(&self) -> u64 {
+        FixedState::default().hash_one((std::time::Instant::now(), std::ptr::from_ref(self)))
+    }
+}
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
+}
+
+const PTHREAD_CANCEL_DISABLE: c_int = 1;
+
+/// Proof that this thread is running gpumem's own code. While it lives, hooks on this thread pass
+/// straight through and the thread cannot be cancelled. Dropping it restores `errno`.
+pub struct Inside {
+    pub thread: &'static Thread,
+    errno: c_int,
+    cancel_state: c_int,
+}
+
+impl Inside {
+    /// `None` if the thread is inside already, as when a signal handler interrupts a hook.
+    pub fn enter() -> Option<Self> {
+        let thread = current();
+        if thread.inside.replace(true) {
+            return None;
+        }
+        let mut cancel_state = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut cancel_state) };
+        Some(Self { thread, errno: kernel::errno(), cancel_state })
+    }
+}
+
+impl Drop for Inside {
+    fn drop(&mut self) {
+        self.thread.inside.set(false);
+        kernel::set_errno(self.errno);
+        // SAFETY: the state came from libc, and the pointer is to a field.
+        unsafe { pthread_setcancelstate(self.cancel_state, &mut self.cancel_state) };
+    }
+}

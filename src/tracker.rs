@@ -1,0 +1,194 @@
+//! The process's ledgers, behind the one lock that every hook shares.
+//!
+//! Whoever holds the lock calls neither the program's allocator nor the loader, so it can be taken
+//! under any lock of theirs.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::{Instant, SystemTime};
+
+use gpumem_ledger::{Accounts, Charge, Context, CudaBlocks, Map, Mappings, Weight};
+use gpumem_record::{Coverage, Process, Record, Space};
+
+use crate::config::{self, Config};
+use crate::family::{Membership, Standing};
+use crate::stack::{Modules, NativeStack};
+use crate::sys::lock::Lock;
+use crate::sys::thread::Inside;
+use crate::sys::{cache, filter, own_heap};
+
+/// A process that is neither Python nor a CUDA client counts once its heap passes this.
+const COUNTING_HEAP_BYTES: u64 = 16 << 20;
+
+static TRACKER: Lock<Option<Tracker>> = Lock::new(None);
+/// The process that the tracker belongs to. A child made by `vfork` or a raw `clone` has another id.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+static STOPPED: AtomicBool = AtomicBool::new(false);
+
+pub struct Tracker {
+    pub accounts: Accounts,
+    pub mappings: Mappings,
+    pub cuda: CudaBlocks,
+    pub primary_contexts: Map<u32, Context>,
+    pub modules: Modules,
+    pub coverage: Coverage,
+    pub membership: Membership,
+    heap: Map<usize, Charge>,
+    started: Instant,
+    started_unix_ns: u64,
+}
+
+/// Starts empty ledgers for this process.
+///
+/// # Safety
+/// No other thread can be using the tracker, and this one is not.
+pub unsafe fn start_afresh(config: &'static Config) {
+    OWNER.store(std::process::id(), Relaxed);
+    cache::forget_all();
+    // SAFETY: the caller's contract.
+    unsafe { TRACKER.start_afresh(Some(Tracker::new(config))) };
+}
+
+/// Makes every hook pass through from now on.
+pub fn stop() {
+    STOPPED.store(true, Relaxed);
+}
+
+pub fn is_own_process() -> bool {
+    OWNER.load(Relaxed) == std::process::id()
+}
+
+/// Runs `work` on the tracker, unless tracking has not begun or has stopped.
+pub fn with<T>(inside: &Inside, work: impl FnOnce(&mut Tracker) -> T) -> Option<T> {
+    if own_heap::is_exhausted() { None } else { with_even_if_exhausted(inside, work) }
+}
+
+pub fn with_even_if_exhausted<T>(_: &Inside, work: impl FnOnce(&mut Tracker) -> T) -> Option<T> {
+    if STOPPED.load(Relaxed) {
+        return None;
+    }
+    let mut tracker = TRACKER.lock(is_own_process)?;
+    let tracker = tracker.as_mut()?;
+    // The panic hook has said why, and has stopped the tracker.
+    catch_unwind(AssertUnwindSafe(|| work(tracker))).ok()
+}
+
+/// [`with`], for a hook that needs nothing else.
+pub fn enter<T>(work: impl FnOnce(&mut Tracker) -> T) -> Option<T> {
+    with(&Inside::enter()?, work)
+}
+
+/// [`with`], and the native stack, which is unwound before the lock is taken.
+#[inline(always)]
+pub fn with_stack<T>(
+    inside: &Inside,
+    work: impl FnOnce(&mut Tracker, &NativeStack) -> T,
+) -> Option<T> {
+    let describe = |address| with(inside, |tracker| tracker.modules.describe(address));
+    let stack = NativeStack::capture(inside, describe);
+    with(inside, |tracker| work(tracker, &stack))
+}
+
+impl Tracker {
+    fn new(config: &'static Config) -> Self {
+        let settings = &config.settings;
+        Self {
+            accounts: Accounts::default(),
+            mappings: Mappings::default(),
+            cuda: CudaBlocks::default(),
+            primary_contexts: Map::default(),
+            modules: Modules::default(),
+            coverage: Coverage {
+                host_tracked: settings.track_host,
+                device_tracked: settings.track_device,
+                sample_bytes: settings.sample_bytes,
+                ..Coverage::default()
+            },
+            membership: Membership::new(config),
+            heap: Map::default(),
+            started: Instant::now(),
+            started_unix_ns: SystemTime::UNIX_EPOCH
+                .elapsed()
+                .map_or(0, |since| since.as_nanos() as u64),
+        }
+    }
+
+    /// Charges an allocation to this thread's callsite, in place of `old` if there is one.
+    pub fn charge(
+        &mut self,
+        space: Space,
+        stack: &NativeStack,
+        weight: Weight,
+        old: Option<Charge>,
+    ) -> Charge {
+        let now_ns = self.started.elapsed().as_nanos() as u64;
+        let charge =
+            self.accounts.replace(old, space, self.modules.whole_stack(stack), weight, now_ns);
+        self.review_standing();
+        charge
+    }
+
+    pub fn refund(&mut self, charge: Option<Charge>) {
+        if let Some(charge) = charge {
+            self.accounts.refund(charge);
+        }
+    }
+
+    pub fn add_block(&mut self, address: usize, charge: Charge) {
+        if self.heap.try_reserve(1).is_err() {
+            return self.accounts.refund(charge);
+        }
+        match self.heap.insert(address, charge) {
+            // Its release went unseen, as when a signal handler frees during a hook.
+            Some(stale) => self.accounts.refund(stale),
+            None => filter::add(address),
+        }
+    }
+
+    pub fn take_block(&mut self, address: usize) -> Option<Charge> {
+        self.heap.remove(&address).inspect(|_| filter::remove(address))
+    }
+
+    /// Notes, once, something that limits what the report can say.
+    pub fn note_gap(&mut self, sentence: &str) {
+        if !self.coverage.gaps.iter().any(|gap| gap == sentence) {
+            self.coverage.gaps.push(sentence.into());
+        }
+    }
+
+    pub fn note_cuda(&mut self) {
+        self.coverage.cuda_seen = true;
+        self.review_standing();
+    }
+
+    pub fn review_standing(&mut self) {
+        if self.coverage.cuda_seen || self.modules.tensorflow_seen {
+            self.membership.rise_to(Standing::Leads);
+        } else if self.modules.python_version.is_some()
+            || self.accounts.live_bytes(Space::Host) > COUNTING_HEAP_BYTES
+        {
+            self.membership.rise_to(Standing::Counts);
+        }
+    }
+
+    pub fn snapshot(&self) -> Record {
+        let process = Process {
+            pid: std::process::id(),
+            ancestors: Vec::new(),
+            name: config::get().map(|config| config.name.clone()).unwrap_or_default(),
+            started_unix_ns: self.started_unix_ns,
+            elapsed_ns: self.started.elapsed().as_nanos() as u64,
+        };
+        let mut record = Record { process, coverage: self.coverage.clone(), ..Record::default() };
+        self.accounts.export(&mut record);
+        self.modules.export(&mut record);
+        if own_heap::is_exhausted() {
+            record
+                .coverage
+                .gaps
+                .push("Tracking ended early, when the kernel refused gpumem memory.".into());
+        }
+        record
+    }
+}
