@@ -1,0 +1,91 @@
+//! `gpumem run`, which becomes the program, so that its signals and exit status need no relay.
+
+use std::env;
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Arg, ArgMatches, FromArgMatches, value_parser};
+use gpumem_settings::{Settings, VARIABLES};
+
+const LIBRARY: &str = "libgpumem.so";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    variables: Variables,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// The variables that were given as flags.
+struct Variables(Vec<(&'static str, OsString)>);
+
+impl clap::Args for Variables {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command.args(VARIABLES.iter().map(|variable| {
+            Arg::new(variable.name)
+                .long(variable.flag())
+                .value_name("VALUE")
+                .value_parser(value_parser!(OsString))
+                .allow_hyphen_values(true)
+                .help(variable.help)
+                .help_heading(if variable.is_reserved() {
+                    "Checked, with no effect in this version"
+                } else {
+                    "Settings"
+                })
+        }))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Variables {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = |name| Some((name, matches.get_one::<OsString>(name)?.clone()));
+        Ok(Self(VARIABLES.iter().filter_map(|variable| given(variable.name)).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|variables| *self = variables)
+    }
+}
+
+pub fn run(Arguments { variables: Variables(variables), command }: Arguments) -> Result<ExitCode> {
+    Settings::read(variables.iter().cloned())?;
+    // gpumem goes first, so that an allocator which is preloaded already serves beneath it.
+    let mut preload = library()?.into_os_string();
+    if let Some(others) = env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
+        preload.extend([":".into(), others]);
+    }
+    let program = &command[0];
+    let error =
+        Command::new(program).args(&command[1..]).envs(variables).env("LD_PRELOAD", preload).exec();
+    eprintln!("gpumem: cannot run {program:?}: {error}");
+    // These are the statuses that a shell gives.
+    Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+}
+
+/// The library lies beside this program, or in the `lib` folder next to its own.
+fn library() -> Result<PathBuf> {
+    let program = env::current_exe().context("cannot find the gpumem command's own path")?;
+    let places = [program.with_file_name(LIBRARY), program.with_file_name("../lib").join(LIBRARY)];
+    let library = places.iter().find_map(|place| place.canonicalize().ok());
+    let library = library.with_context(|| {
+        format!("cannot find {:?}; `cargo build --release` makes it", places[0])
+    })?;
+    let has_separator =
+        library.as_os_str().as_encoded_bytes().iter().any(|byte| b" :".contains(byte));
+    ensure!(
+        !has_separator,
+        "LD_PRELOAD cannot hold {library:?}, because of the space or colon in it"
+    );
+    Ok(library)
+}
