@@ -1,0 +1,48 @@
+//! Devices: A100s of a set size and number.
+
+use crate::api::{Out, give, give_text};
+use crate::state::state;
+
+/// By `CUdevice_attribute`. The rest are zero.
+fn attribute(number: i32) -> i32 {
+    match number {
+        41 | 83 | 102 | 115 => 1,
+        1..=3 => 1024,
+        4 => 64,
+        5 => i32::MAX,
+        6 | 7 => 65_535,
+        8 => 49_152,
+        10 | 106 => 32,
+        12 | 82 => 65_536,
+        13 => 1_410_000,
+        16 => 108,
+        36 => 1_215_000,
+        37 => 5120,
+        38 => 41_943_040,
+        39 => 2048,
+        75 => 8,
+        81 => 167_936,
+        97 => 166_912,
+        _ => 0,
+    }
+}
+
+api! {
+    fn cuDeviceGetCount(result: Out<i32>) { give(result, state().devices.len() as i32) }
+    fn cuDeviceGet(result: Out<i32>, device: i32) { state().ordinal(device).and_then(|_| give(result, device)) }
+    fn cuDeviceGetAttribute(result: Out<i32>, number: i32) { give(result, attribute(number)) }
+    fn cuDeviceComputeCapability(major: Out<i32>, minor: Out<i32>) { give(major, 8).and(give(minor, 0)) }
+    fn cuDeviceTotalMem_v2 @ 3020 (result: Out<u64>) { give(result, state().device_bytes) }
+    fn cuDeviceCanAccessPeer(result: Out<i32>) { give(result, 1) }
+    fn cuDeviceGetUuid | cuDeviceGetUuid_v2 @ 11040 (result: Out<[u8; 16]>, device: i32) {
+        give(result, [device as u8; 16])
+    }
+    fn cuDeviceGetName(result: *mut u8, room: i32) {
+        // SAFETY: the caller gives that much room.
+        unsafe { give_text(result, room, "Simulated GPU") }
+    }
+    fn cuDeviceGetPCIBusId(result: *mut u8, room: i32, device: i32) {
+        // SAFETY: the caller gives that much room.
+        unsafe { give_text(result, room, &format!("0000:{:02x}:00.0", device + 1)) }
+    }
+}

@@ -1,0 +1,15 @@
+//! A stand-in for libcuda and NVML that real TensorFlow accepts. Device memory is `mmap` and kernels
+//! do nothing. docs/testing.md lists its settings.
+
+#[macro_use]
+mod api;
+mod contexts;
+mod devices;
+mod kernels;
+mod memory;
+mod nvml;
+mod pages;
+mod pools;
+mod state;
+mod streams;
+mod vmm;

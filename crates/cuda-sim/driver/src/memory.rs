@@ -1,0 +1,129 @@
+//! Plain, managed, pinned and array allocations, and copies.
+
+use crate::api::{Error, Out, Outcome, give};
+use crate::pages::Pages;
+use crate::state::{Block, Kind, Owner, State, state};
+
+const PITCH_ALIGNMENT: u64 = 512;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct ArrayDescriptor<const SIDES: usize> {
+    sides: [u64; SIDES],
+    format: u32,
+    channels: u32,
+}
+
+impl<const SIDES: usize> ArrayDescriptor<SIDES> {
+    fn bytes(&self, levels: u32) -> Outcome<u64> {
+        let element_bytes = match self.format {
+            0x01 | 0x08 => 1,
+            0x02 | 0x09 | 0x10 => 2,
+            0x03 | 0x0a | 0x20 => 4,
+            _ => return Err(Error::InvalidValue),
+        };
+        let elements =
+            |level: u32| self.sides.iter().map(|side| (side >> level).max(1)).product::<u64>();
+        Ok((0..levels).map(elements).sum::<u64>() * element_bytes * u64::from(self.channels))
+    }
+}
+
+impl State {
+    /// Adds a block to the current context. `at` is the address of memory to register.
+    fn add_block(&mut self, kind: fn(usize) -> Kind, bytes: u64, at: Option<u64>) -> Outcome<u64> {
+        let (context, ordinal) = self.current()?;
+        self.refuse_during_capture()?;
+        if bytes == 0 || at.is_some_and(|address| self.blocks.contains_key(&address)) {
+            return Err(Error::InvalidValue);
+        }
+        let kind = kind(ordinal);
+        let pages = at.is_none().then(|| Pages::new(bytes)).transpose()?;
+        let address = pages.as_ref().map(|pages| pages.start).or(at).unwrap_or_default();
+        self.occupy(kind, bytes)?;
+        self.count_allocation(kind, bytes);
+        self.blocks.insert(address, Block { kind, bytes, owner: Owner::Context(context), pages });
+        Ok(address)
+    }
+
+    fn kind_at(&self, address: u64) -> Option<Kind> {
+        let block = self.blocks.range(..=address).next_back();
+        let block = block.filter(|(start, block)| address - **start < block.bytes);
+        block.map(|(_, block)| block.kind).or_else(|| self.vmm.kind_at(address))
+    }
+}
+
+fn allocate(result: Out<u64>, kind: fn(usize) -> Kind, bytes: u64) -> Outcome {
+    give(result, state().add_block(kind, bytes, None)?)
+}
+
+api! {
+    fn cuMemAlloc_v2 @ 3020 (result: Out<u64>, bytes: u64) { allocate(result, Kind::Device, bytes) }
+    // The form with 32-bit addresses, which no 64-bit program can use.
+    fn cuMemAlloc() { Err(Error::NotSupported) }
+    fn cuMemAllocManaged(result: Out<u64>, bytes: u64) { allocate(result, Kind::Managed, bytes) }
+    fn cuMemHostAlloc | cuMemAllocHost_v2 @ 3020 (result: Out<u64>, bytes: u64) { allocate(result, |_| Kind::Pinned, bytes) }
+    fn cuMemAllocPitch_v2 @ 3020 (result: Out<u64>, pitch: Out<u64>, width: u64, height: u64) {
+        let row_bytes = width.next_multiple_of(PITCH_ALIGNMENT);
+        give(pitch, row_bytes).and_then(|()| allocate(result, Kind::Device, row_bytes * height))
+    }
+    fn cuArrayCreate_v2 @ 3020 (result: Out<u64>, descriptor: &ArrayDescriptor<2>) {
+        allocate(result, Kind::Device, descriptor.bytes(1)?)
+    }
+    fn cuArray3DCreate_v2 @ 3020 (result: Out<u64>, descriptor: &ArrayDescriptor<3>) {
+        allocate(result, Kind::Device, descriptor.bytes(1)?)
+    }
+    fn cuMipmappedArrayCreate(result: Out<u64>, descriptor: &ArrayDescriptor<3>, levels: u32) {
+        allocate(result, Kind::Device, descriptor.bytes(levels)?)
+    }
+    fn cuMemHostRegister | cuMemHostRegister_v2 @ 6050 (address: u64, bytes: u64) {
+        state().add_block(|_| Kind::Pinned, bytes, Some(address)).map(drop)
+    }
+    fn cuMemFree_v2 @ 3020 | cuMemFreeHost | cuMemFreeAsync | cuMemFreeAsync_ptsz | cuArrayDestroy
+        | cuMipmappedArrayDestroy (address: u64)
+    {
+        if address == 0 { Ok(()) } else { state().release(address) }
+    }
+    fn cuMemHostUnregister(address: u64) {
+        let mut state = state();
+        state.blocks.get(&address).filter(|block| block.pages.is_none()).ok_or(Error::InvalidValue)?;
+        state.release(address)
+    }
+    fn cuMemGetInfo_v2 @ 3020 (free: Out<u64>, total: Out<u64>) {
+        let state = state();
+        let used_bytes = state.devices[state.current()?.1].used_bytes;
+        give(free, state.device_bytes - used_bytes).and(give(total, state.device_bytes))
+    }
+    // Attribute 2 is the type of memory, and 9 the device's ordinal.
+    fn cuPointerGetAttribute(result: Out<i32>, attribute: i32, address: u64) {
+        match (attribute, state().kind_at(address).ok_or(Error::InvalidValue)?) {
+            (2, Kind::Pinned) => give(result, 1),
+            (2, _) => give(result, 2),
+            (9, Kind::Device(ordinal) | Kind::Managed(ordinal)) => give(result, ordinal as i32),
+            (9, Kind::Pinned) => give(result, 0),
+            _ => Err(Error::NotSupported),
+        }
+    }
+
+    fn cuMemcpyAsync | cuMemcpyHtoD_v2 | cuMemcpyDtoH_v2 | cuMemcpyDtoD_v2 | cuMemcpyHtoDAsync_v2
+        | cuMemcpyDtoHAsync_v2 | cuMemcpyDtoDAsync_v2 (to: *mut u8, from: *const u8, bytes: usize)
+    {
+        // SAFETY: the caller gives two ranges of that length.
+        unsafe { to.copy_from(from, bytes) };
+        Ok(())
+    }
+    fn cuMemcpyPeerAsync(to: *mut u8, _to_context: u64, from: *const u8, _from_context: u64, bytes: usize) {
+        // SAFETY: the caller gives two ranges of that length.
+        unsafe { to.copy_from(from, bytes) };
+        Ok(())
+    }
+    fn cuMemsetD8_v2 | cuMemsetD8Async(to: *mut u8, value: u8, count: usize) {
+        // SAFETY: the caller gives a range of that length.
+        unsafe { to.write_bytes(value, count) };
+        Ok(())
+    }
+    fn cuMemsetD32_v2 | cuMemsetD32Async(to: *mut u32, value: u32, count: usize) {
+        // SAFETY: the caller gives an aligned range of that length.
+        unsafe { std::slice::from_raw_parts_mut(to, count) }.fill(value);
+        Ok(())
+    }
+}

@@ -1,0 +1,177 @@
+//! Everything that the driver knows, and its own count of bytes.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{LazyLock, Mutex, MutexGuard};
+use std::{env, fs, process};
+
+use crate::api::{Error, Outcome};
+use crate::pages::Pages;
+use crate::pools::Pool;
+use crate::streams::Stream;
+use crate::vmm::Vmm;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Device(usize),
+    Managed(usize),
+    Pinned,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owner {
+    Context(u64),
+    Pool(u64),
+    Graph,
+}
+
+pub struct Block {
+    pub kind: Kind,
+    pub bytes: u64,
+    pub owner: Owner,
+    /// `None` for the program's own memory, when it is registered.
+    pub pages: Option<Pages>,
+}
+
+#[derive(Default)]
+pub struct Device {
+    /// Blocks, pools' reserves, contexts and modules.
+    pub used_bytes: u64,
+    pub primary_context: u64,
+    pub primary_retains: u32,
+    pub default_pool: u64,
+}
+
+/// What the program asked for, to check a ledger against.
+#[derive(Default)]
+struct Count {
+    live_bytes: u64,
+    peak_bytes: u64,
+    total_bytes: u64,
+    allocations: u64,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub device_bytes: u64,
+    pub context_bytes: u64,
+    pub module_bytes: u64,
+    pub devices: Vec<Device>,
+    /// The device of each live context.
+    pub contexts: HashMap<u64, usize>,
+    pub blocks: BTreeMap<u64, Block>,
+    pub pools: HashMap<u64, Pool>,
+    pub streams: HashMap<u64, Stream>,
+    pub vmm: Vmm,
+    counts: BTreeMap<Kind, Count>,
+    handles: u64,
+}
+
+static STATE: LazyLock<Mutex<State>> = LazyLock::new(|| Mutex::new(State::from_environment()));
+
+pub fn state() -> MutexGuard<'static, State> {
+    STATE.lock().expect("no call panics")
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name)
+        .map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
+}
+
+impl State {
+    fn from_environment() -> Self {
+        let mut state = Self {
+            device_bytes: setting("CUDA_SIM_MIB", 4096) << 20,
+            context_bytes: setting("CUDA_SIM_CONTEXT_MIB", 0) << 20,
+            module_bytes: setting("CUDA_SIM_MODULE_MIB", 0) << 20,
+            ..Self::default()
+        };
+        for ordinal in 0..setting("CUDA_SIM_DEVICES", 1) as usize {
+            let (primary_context, default_pool) = (state.new_handle(), state.new_handle());
+            state.pools.insert(default_pool, Pool::new(Kind::Device(ordinal)));
+            state.devices.push(Device { primary_context, default_pool, ..Device::default() });
+        }
+        state
+    }
+
+    /// Handles are far from the small numbers that name the default streams.
+    pub fn new_handle(&mut self) -> u64 {
+        self.handles += 1;
+        0x1000 + 16 * self.handles
+    }
+
+    pub fn ordinal(&self, device: i32) -> Outcome<usize> {
+        usize::try_from(device)
+            .ok()
+            .filter(|&ordinal| ordinal < self.devices.len())
+            .ok_or(Error::InvalidDevice)
+    }
+
+    /// Takes room on a device. Managed and pinned memory have no limit.
+    pub fn occupy(&mut self, kind: Kind, bytes: u64) -> Outcome {
+        if let Kind::Device(ordinal) = kind {
+            let used = &mut self.devices[ordinal].used_bytes;
+            *used = used
+                .checked_add(bytes)
+                .filter(|&all| all <= self.device_bytes)
+                .ok_or(Error::OutOfMemory)?;
+        }
+        Ok(())
+    }
+
+    pub fn vacate(&mut self, kind: Kind, bytes: u64) {
+        if let Kind::Device(ordinal) = kind {
+            self.devices[ordinal].used_bytes -= bytes;
+        }
+    }
+
+    pub fn count_allocation(&mut self, kind: Kind, bytes: u64) {
+        let count = self.counts.entry(kind).or_default();
+        count.live_bytes += bytes;
+        count.peak_bytes = count.peak_bytes.max(count.live_bytes);
+        count.total_bytes += bytes;
+        count.allocations += 1;
+    }
+
+    pub fn count_release(&mut self, kind: Kind, bytes: u64) {
+        self.counts.entry(kind).or_default().live_bytes -= bytes;
+    }
+
+    pub fn release(&mut self, address: u64) -> Outcome {
+        let Block { kind, bytes, owner, .. } =
+            self.blocks.remove(&address).ok_or(Error::InvalidValue)?;
+        match owner {
+            Owner::Context(_) => self.vacate(kind, bytes),
+            Owner::Pool(pool) => self.return_to_pool(pool, bytes),
+            Owner::Graph => return Ok(()),
+        }
+        self.count_release(kind, bytes);
+        Ok(())
+    }
+}
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = write_counts;
+
+/// Writes the counts as JSON, in the names of gpumem's report, to `CUDA_SIM_COUNTS/PID.json`.
+extern "C" fn write_counts() {
+    let Some(folder) = env::var_os("CUDA_SIM_COUNTS") else { return };
+    let entry = |(kind, count): (&Kind, &Count)| {
+        let (space, device) = match kind {
+            Kind::Device(ordinal) => ("device", ordinal.to_string()),
+            Kind::Managed(ordinal) => ("managed", ordinal.to_string()),
+            Kind::Pinned => ("pinned", "null".into()),
+        };
+        let Count { live_bytes, peak_bytes, total_bytes, allocations } = count;
+        format!(
+            r#"{{"space": "{space}", "device": {device}, "live_bytes": {live_bytes},
+                "peak_bytes": {peak_bytes}, "total_bytes": {total_bytes}, "allocations": {allocations}}}"#
+        )
+    };
+    let entries: Vec<_> = state().counts.iter().map(entry).collect();
+    if !entries.is_empty() {
+        let path = std::path::Path::new(&folder).join(format!("{}.json", process::id()));
+        fs::write(path, format!("[{}]\n", entries.join(",\n")))
+            .expect("CUDA_SIM_COUNTS is a writable folder");
+    }
+}
