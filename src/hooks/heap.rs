@@ -96,8 +96,15 @@ unsafe extern "C" fn reallocarray(old: Block, count: usize, each: usize) -> Bloc
         kernel::set_errno(libc::ENOMEM);
         return ptr::null_mut();
     };
-    // SAFETY: the caller's contract. The call goes to whichever `realloc` the program uses.
-    unsafe { libc::realloc(old, bytes) }
+    // SAFETY: the caller's contract.
+    unsafe { programs_realloc(old, bytes) }
+}
+
+/// The first `realloc` in the process. That is another allocator's if it comes before gpumem but has
+/// no `reallocarray`. The compiler would bind a plain call to gpumem's own.
+#[unsafe(naked)]
+unsafe extern "C" fn programs_realloc(old: Block, bytes: usize) -> Block {
+    std::arch::naked_asm!("jmp qword ptr [rip + realloc@GOTPCREL]")
 }
 
 #[inline(always)]
@@ -161,14 +168,14 @@ unsafe extern "C" fn reallocate_slowly(old: Block, bytes: usize) -> Block {
     let charge = tracker::enter(|tracker| tracker.take_block(old.addr())).flatten();
     // SAFETY: the caller's contract.
     let block = unsafe { next::REALLOC.get()(old, bytes) };
-    match charge {
-        charge if !block.is_null() => record(block, bytes, charge),
+    if !block.is_null() {
+        record(block, bytes, charge);
+    } else if let Some(charge) = charge {
         // A size of zero frees the block. Otherwise the call failed and left it alone.
-        Some(charge) if bytes == 0 => {
-            drop(tracker::enter(|tracker| tracker.accounts.refund(charge)))
-        }
-        Some(charge) => drop(tracker::enter(|tracker| tracker.add_block(old.addr(), charge))),
-        None => {}
+        tracker::enter(|tracker| match bytes {
+            0 => tracker.accounts.refund(charge),
+            _ => tracker.add_block(old.addr(), charge),
+        });
     }
     block
 }

@@ -18,9 +18,9 @@ use crate::sys::{kernel, procfs, stderr};
 use crate::tracker;
 
 /// The exiting thread's own stack may be tiny, and demangling recurses.
-const STACK_BYTES: usize = 8 << 20;
+const STACK_BYTES: usize = 2 << 20;
 /// Running out of memory halfway would abort the program, so this much must be there first.
-const HEADROOM_BYTES: usize = 24 << 20;
+const HEADROOM_BYTES: usize = 10 << 20;
 
 /// Ends tracking, and reports if this process counts. Only the first call does anything.
 pub fn finish() {
@@ -33,17 +33,17 @@ pub fn finish() {
     if counts != Some(true) {
         return;
     }
-    let Some(stack) = kernel::map_pages(STACK_BYTES + HEADROOM_BYTES) else {
+    let mut stack = Vec::<u128>::new();
+    if stack.try_reserve_exact((STACK_BYTES + HEADROOM_BYTES) / size_of::<u128>()).is_err() {
         return config::warn("no memory is left to write the report");
-    };
+    }
+    stack.shrink_to(STACK_BYTES / size_of::<u128>());
     inside.thread.reporting.set(true);
     inside.thread.restart_sampling();
     let work = || kernel::without_write_signals(|| report(&inside));
-    // SAFETY: the pages are new. The lower ones are given back, which leaves a gap as a guard, and
-    // the upper ones are a page-aligned stack that nothing unwinds out of.
+    // SAFETY: the buffer is this large and aligned for a stack, and nothing unwinds out of it.
     unsafe {
-        kernel::munmap(stack.as_ptr().cast(), HEADROOM_BYTES);
-        psm::on_stack(stack.as_ptr().add(HEADROOM_BYTES), STACK_BYTES, || {
+        psm::on_stack(stack.as_mut_ptr().cast(), STACK_BYTES, || {
             let _ = catch_unwind(AssertUnwindSafe(work));
         });
     }

@@ -63,8 +63,8 @@ impl Interpreter {
             CStr::from_ptr(get()).to_string_lossy()
         };
         let version = banner.split(' ').next().unwrap_or_default();
-        // Free-threaded and reference-tracing builds have larger object headers.
-        let is_usual_build = [c"_Py_DecRefShared", c"_Py_ForgetReference"].map(export) == [None; 2];
+        // Free-threaded builds have another layout.
+        let is_usual_build = export(c"_Py_DecRefShared").is_none();
         let interpreter = layout::of(version).filter(|_| is_usual_build).and_then(|layout| {
             // SAFETY: these are the signatures of the public C API.
             unsafe {

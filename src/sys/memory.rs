@@ -22,10 +22,8 @@ pub fn is_readable(address: usize) -> bool {
     let page = address & !(PAGE_BYTES - 1);
     // SAFETY: the kernel copies the new mask in before it refuses the invalid first argument, so
     // the call changes nothing, and its error says whether the copy worked.
-    page != 0 && {
-        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1i64, page, 0usize, 8usize) };
-        kernel::errno() != libc::EFAULT
-    }
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1i64, page, 0usize, 8usize) };
+    page != 0 && kernel::errno() != libc::EFAULT
 }
 
 /// Copies bytes that may not be mapped.

@@ -90,7 +90,6 @@ unsafe impl dlmalloc::Allocator for Pages {
         self.free(start.wrapping_add(kept_bytes), bytes - kept_bytes)
     }
 
-    #[expect(clippy::not_unsafe_ptr_arg_deref, reason = "only dlmalloc can call it")]
     fn free(&self, start: *mut u8, bytes: usize) -> bool {
         // SAFETY: dlmalloc returns only pages that it was given and no longer uses.
         !is_exhausted() && unsafe { kernel::munmap(start.cast(), bytes) } == 0

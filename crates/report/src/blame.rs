@@ -43,6 +43,7 @@ const PLUMBING_NAMES: &[&str] = &[
     "_ZN3std",
     "__rust_",
     "__rdl_",
+    "_ZN6cudarc",
     "libcudart_static",
     "__cudart",
     "_ZN6cudart",
@@ -94,6 +95,7 @@ pub(crate) fn owner(module: &Module) -> Owner {
     let package = from_packages.nth(1);
     match () {
         _ if module.is_interpreter => Owner::Interpreter,
+        _ if named(&["libffi"]) => Owner::Interpreter,
         _ if named(CUDA_FILES) => Owner::Cuda,
         _ if named(NVIDIA_FILES) => Owner::NvidiaLibrary,
         _ if named(RUNTIME_FILES) => Owner::Runtime,

@@ -41,11 +41,14 @@ pub(crate) fn of(series: &Series, axis: &Axis, error_bytes: f64) -> Option<Growt
     // Python frees the evidence as it ends, so the end is taken to be the highest late trough.
     let summit = (last_third..points.len()).rev().max_by_key(|&period| points[period].low_bytes)?;
     let mut floor = Floor::new(&points[..=summit], axis)?;
-    let (fall_bytes, valley) = deepest_fall(&points[..=summit], axis.period_at(THIRD));
+    let fall_bytes = deepest_fall(&points[axis.period_at(THIRD).min(summit)..=summit]);
     let mut last = summit;
-    if fall_bytes >= floor.rise_from(2.0 * THIRD) / 2.0 {
+    if fall_bytes as f64 >= floor.rise_from(2.0 * THIRD) / 2.0 {
         // In a sawtooth the last tooth has yet to fall, so only the valleys before it are evidence.
-        last = valley;
+        let half = fall_bytes.div_ceil(2);
+        let last_tooth =
+            points.iter().rposition(|point| point.low_bytes >= points[summit].low_bytes - half)?;
+        last = last_valley(&points[..=last_tooth], half);
         floor = Floor::new(&points[..=last], axis)?;
     }
 
@@ -57,7 +60,7 @@ pub(crate) fn of(series: &Series, axis: &Axis, error_bytes: f64) -> Option<Growt
     let last_use = if last == summit { last_use } else { last };
     let is_growing = floor.count_from(2.0 * THIRD) >= MIN_LATE_RISES
         && bytes > error_bytes
-        && (is_steep_throughout || late > fall_bytes)
+        && (is_steep_throughout || late > 2.0 * fall_bytes as f64)
         && !floor.is_tailing_off()
         && axis.end_of(last_use) - axis.end_of(last_rise) < LEVEL_SHARE;
 
@@ -70,31 +73,33 @@ pub(crate) fn of(series: &Series, axis: &Axis, error_bytes: f64) -> Option<Growt
         _ => 0,
     };
     let bytes = bytes + (unseen as f64).min(floor.outlier_bytes);
-    (is_growing && bytes >= MIN_BYTES).then(|| Growth {
+    (is_growing && bytes >= MIN_BYTES).then_some(Growth {
         bytes: bytes as u64,
         late_periods: last_third..=last_rise,
         late_bytes: late as u64,
     })
 }
 
-/// The deepest fall of the troughs that ends at `from` or later, and the last valley at least half
-/// as deep.
-fn deepest_fall(points: &[Point], from: usize) -> (f64, usize) {
+fn deepest_fall(points: &[Point]) -> u64 {
     let falls = points.iter().scan(0, |crest, point| {
         *crest = point.low_bytes.max(*crest);
         Some(*crest - point.low_bytes)
     });
-    let deepest = falls.skip(from).max().unwrap_or_default();
+    falls.max().unwrap_or_default()
+}
+
+/// The bottom of the last fall of the troughs that is at least this deep.
+fn last_valley(points: &[Point], depth_bytes: u64) -> usize {
     let (mut crest, mut valley, mut falling) = (0, 0, false);
     for (period, point) in points.iter().enumerate() {
         let trough = point.low_bytes;
         falling &= trough <= crest;
-        if falling || crest.saturating_sub(trough) >= deepest.div_ceil(2) {
+        if falling || crest.saturating_sub(trough) >= depth_bytes {
             (crest, valley, falling) = (trough, period, true);
         }
         crest = crest.max(trough);
     }
-    (deepest as f64, valley)
+    valley
 }
 
 impl<'a> Floor<'a> {

@@ -40,8 +40,9 @@ pub(crate) fn is_leaked(record: &Record, site: &Callsite) -> bool {
     let is_go_between =
         |owner: &Owner| *owner == Owner::Runtime || *owner == Owner::Cuda && !is_heap;
     let owner = frames().filter_map(Frame::owner).find(|owner| !is_go_between(owner));
-    !matches!(owner, Some(Owner::Framework | Owner::NvidiaLibrary | Owner::Cuda))
-        && !(is_heap && is_kept_by_libc(frames()))
+    let is_kept = matches!(owner, Some(Owner::Framework | Owner::NvidiaLibrary | Owner::Cuda))
+        || is_heap && is_kept_by_libc(frames());
+    !is_kept
 }
 
 pub(crate) fn is_large_enough(record: &Record, space: Space, bytes: u64) -> bool {

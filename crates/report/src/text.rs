@@ -148,7 +148,7 @@ fn paragraph(rank: usize, finding: &Finding) -> Vec<String> {
         !frame.is_plumbing()
             && !matches!(frame.owner(), Some(Owner::Runtime | Owner::Interpreter | Owner::Cuda))
     };
-    let is_native = |frame: &Frame| frame.module().is_some();
+    let is_native = |frame: &Frame| matches!(frame, Frame::Native { symbol: Some(_), .. });
     if let Some(entry) = inside().filter(is_native).find(is_telling) {
         lines.push(format!("   allocated here through {}", place(entry)));
     }
