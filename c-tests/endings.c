@@ -1,0 +1,54 @@
+/* Leaks, then ends with status 42 in the way that argv[1] names. */
+#include "check.h"
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+NAMED static void leak(void) { CHECK(keep(malloc(20 * MIB))); }
+
+static void leave(int signal) { _exit(signal ? 42 : 1); }
+
+static void *churn(void *unused) {
+  for (;;) free(keep(malloc(150000)));
+  return unused;
+}
+
+static void start_children(void) {
+  pid_t child = vfork();
+  if (child == 0) _exit(0);
+  CHECK(waitpid(child, NULL, 0) == child);
+  CHECK(posix_spawnp(&child, "uname", NULL, NULL, (char *[]){"uname", NULL}, environ) == 0);
+  CHECK(waitpid(child, NULL, 0) == child && system("true") == 0);
+}
+
+/* Fills the address space with blocks that gpumem must record, then makes room to report. */
+static void exhaust_memory(void) {
+  void **last = NULL, **block;
+  CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){400 * MIB, 400 * MIB}) == 0);
+  while ((block = malloc(100))) *block = last, last = block;
+  while (last) block = *last, free(last), last = block;
+}
+
+int main(int count, char **arguments) {
+  const char *way = arguments[count - 1];
+  int ends[2];
+  pthread_t thread;
+  leak();
+  if (!strcmp(way, "_exit")) _exit(42);
+  if (!strcmp(way, "_Exit")) _Exit(42);
+  if (!strcmp(way, "quick_exit")) quick_exit(42);
+  if (!strcmp(way, "handler")) signal(SIGTERM, leave), raise(SIGTERM);
+  if (!strcmp(way, "threads")) CHECK(pthread_create(&thread, NULL, churn, NULL) == 0 && usleep(20000) == 0);
+  if (!strcmp(way, "children")) start_children();
+  if (!strcmp(way, "elsewhere")) CHECK(chdir("/") == 0 && clearenv() == 0);
+  if (!strcmp(way, "exhausted")) exhaust_memory();
+  if (!strcmp(way, "broken-pipe")) CHECK(pipe(ends) == 0 && dup2(ends[1], 2) == 2 && close(ends[0]) == 0);
+  if (!strcmp(way, "file-limit")) CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0}) == 0);
+  if (!strcmp(way, "reused-stderr")) CHECK(close(2) == 0 && open("data", O_CREAT | O_WRONLY, 0600) == 2);
+  return 42;
+}

@@ -1,0 +1,79 @@
+//! The `gpumem` command.
+
+use std::fs;
+use std::os::unix::process::ExitStatusExt;
+
+use crate::support::{Job, built, compile};
+
+fn gpumem() -> Job {
+    Job::new(built("gpumem")).without_preload()
+}
+
+#[test]
+fn run_sets_the_preload_and_the_variables() {
+    let job = gpumem().args(["run", "--sample", "0", "--"]);
+    let program = compile("heap_routes.c", job.folder(), "leaks", &[]);
+    let outcome = job.arg(program).run();
+    outcome.assert_blames("leaked", "pvalloc(5000)");
+    assert_eq!(outcome.stdout, "done\n");
+
+    let echo =
+        gpumem().env("LD_PRELOAD", "libm.so.6").args(["run", "sh", "-c", "echo $LD_PRELOAD"]);
+    assert!(echo.run().stdout.ends_with("/libgpumem.so:libm.so.6\n"));
+}
+
+#[test]
+fn run_ends_as_its_program_does() {
+    gpumem().args(["run", "--", "sh", "-c", "exit 9"]).run_to_status(9);
+    let killed = gpumem().args(["run", "--", "sh", "-c", "kill -TERM $$"]).run_to_any_end();
+    assert_eq!(killed.status.signal(), Some(libc::SIGTERM));
+    assert!(
+        gpumem()
+            .args(["run", "--", "no-such-program"])
+            .run_to_status(127)
+            .stderr
+            .contains("no-such-program")
+    );
+    let refused = gpumem().args(["run", "--host-limit", "-1", "--", "true"]).run_to_status(2);
+    assert!(refused.stderr.contains("GPUMEM_HOST_LIMIT") && refused.stderr.contains("negative"));
+}
+
+#[test]
+fn report_repeats_the_exit_report_after_the_program_is_gone() {
+    let outcome = Job::c("heap_routes.c", &[]).exact().run();
+    fs::remove_file(outcome.path("program")).unwrap();
+    let saved =
+        gpumem().arg("report").arg(outcome.path("gpumem-runs")).args(["--output", "out.txt"]).run();
+    let without_hint = |report: &str| report.split("More:").next().unwrap().to_owned();
+    assert_eq!(
+        without_hint(&fs::read_to_string(saved.path("out.txt")).unwrap()),
+        without_hint(&outcome.stderr)
+    );
+    assert_eq!(saved.stdout, "");
+}
+
+#[test]
+fn report_names_the_cause_when_it_cannot_read_a_run() {
+    let outcome = Job::c("endings.c", &[]).run_to_status(42);
+    let run = fs::read_dir(outcome.path("gpumem-runs")).unwrap().next().unwrap().unwrap().path();
+    let record = fs::read_dir(&run).unwrap().next().unwrap().unwrap().path();
+    let refused = gpumem().arg("report").arg(&run).arg("--output").arg(&record).run_to_status(2);
+    assert!(refused.stderr.contains("not overwritten"));
+
+    let whole = fs::read(&record).unwrap();
+    fs::write(&record, &whole[..whole.len() / 2]).unwrap();
+    let cases = [
+        (run, "truncated"),
+        (outcome.path("program"), "not a gpumem record"),
+        ("absent".into(), "No such file"),
+        (".".into(), "no gpumem run"),
+    ];
+    for (path, cause) in cases {
+        let refused = gpumem().arg("report").arg(path).run_to_status(2);
+        assert!(
+            refused.stderr.contains(cause) && refused.stderr.lines().count() == 1,
+            "{}",
+            refused.stderr
+        );
+    }
+}

@@ -1,0 +1,97 @@
+//! Ways in which interposers have hung or crashed their programs.
+
+use std::fs;
+
+use crate::support::{Job, built, compile, number};
+
+const LEAK: &[(&str, &str, u64)] = &[("leak", "host", 20 << 20)];
+
+#[test]
+fn fork_is_safe_while_threads_allocate_and_a_child_starts_empty() {
+    for sample in ["0", ""] {
+        let outcome = Job::c("fork_under_threads.c", &[]).env("GPUMEM_SAMPLE", sample).run();
+        outcome.assert_findings(&[("leak_in_child", "host", 20 << 20)]);
+        assert_eq!((outcome.headlines().len(), outcome.records().len()), (1, 2));
+    }
+}
+
+#[test]
+fn a_free_that_races_with_reuse_of_its_address_loses_nothing() {
+    let outcome = Job::cuda("racing_frees.c").exact().run();
+    outcome.assert_findings(&[("swap_blocks", "device 0", 4096), ("swap_blocks", "host", 200_000)]);
+    assert_eq!(number(&outcome.space("device")["total_blocks"]), 40_000);
+}
+
+#[test]
+fn hooks_work_on_odd_stacks() {
+    Job::c("odd_stacks.c", &[]).exact().run().assert_findings(&[
+        ("in_destructor", "host", 1001),
+        ("on_fiber", "host", 1002),
+        ("in_handler", "host", 1003),
+        ("under_generated_code", "host", 1004),
+        ("while_cancelled", "host", 1005),
+        ("on_small_stack", "host", 1006),
+    ]);
+}
+
+#[test]
+fn errno_survives() {
+    Job::c("errno_survives.c", &["-Wno-use-after-free"])
+        .exact()
+        .run()
+        .assert_findings(&[("main", "host", 100)]);
+}
+
+#[test]
+fn a_library_may_allocate_and_call_cuda_before_gpumem_starts() {
+    let job = Job::new("true").on_simulator();
+    let library =
+        compile("early_constructor.c", job.folder(), "early.so", &["-shared", "-fPIC", "-lcudart"]);
+    let preload = format!("{}:{}", built("libgpumem.so").display(), library.display());
+    job.env("LD_PRELOAD", preload).run().assert_findings(&[("before_main", "device 0", 1001)]);
+}
+
+#[test]
+fn a_library_at_a_reused_address_gets_its_own_names() {
+    let job = Job::c("dlclose_reuse.c", &[]).exact();
+    for (name, bytes) in [("first", 1001), ("second", 1002)] {
+        let defines = [format!("-DLEAK={name}"), format!("-DBYTES={bytes}")];
+        compile(
+            "plugin.c",
+            job.folder(),
+            &format!("{name}.so"),
+            &["-shared", "-fPIC", &defines[0], &defines[1]],
+        );
+    }
+    let libraries = [job.path("first.so"), job.path("second.so"), "./first.so".into()];
+    job.args(libraries).run().assert_findings(&[("first", "host", 2002), ("second", "host", 1002)]);
+}
+
+#[test]
+fn every_ending_keeps_its_status_and_gives_one_report() {
+    for way in
+        ["return", "_exit", "_Exit", "quick_exit", "handler", "threads", "children", "elsewhere"]
+    {
+        let outcome = Job::c("endings.c", &[]).arg(way).run_to_status(42);
+        outcome.assert_findings(LEAK);
+        assert_eq!((outcome.headlines().len(), outcome.records().len()), (1, 1), "{way}");
+    }
+}
+
+#[test]
+fn gpumem_outlives_the_end_of_the_address_space() {
+    let outcome = Job::c("endings.c", &[]).arg("exhausted").exact().run_to_status(42);
+    assert!(outcome.stderr.contains("Tracking ended early"), "{}", outcome.stderr);
+}
+
+#[test]
+fn a_report_that_cannot_be_written_harms_nothing() {
+    Job::c("endings.c", &[]).arg("broken-pipe").run_to_status(42).assert_findings(LEAK);
+
+    let outcome = Job::c("endings.c", &[]).arg("reused-stderr").run_to_status(42);
+    assert_eq!(fs::read(outcome.path("data")).unwrap(), b"");
+
+    let outcome = Job::c("endings.c", &[]).arg("file-limit").run_to_status(42);
+    assert_eq!(outcome.stderr.matches("cannot save the record").count(), 1);
+    assert_eq!(outcome.headlines().len(), 1);
+}

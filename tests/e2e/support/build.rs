@@ -1,0 +1,66 @@
+//! The product, the simulator, virtual environments and C programs, each built on demand.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Once;
+
+pub fn source(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// A file of the release build, which is brought up to date first.
+pub fn built(name: &str) -> PathBuf {
+    static BUILD: Once = Once::new();
+    BUILD.call_once(|| make("simulator"));
+    Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("release").join(name)
+}
+
+/// The interpreter of the environment that requirements/NAME.txt describes.
+pub fn python_with(name: &str) -> PathBuf {
+    make(&format!(".venvs/{name}/ready"));
+    source(&format!(".venvs/{name}/bin/python"))
+}
+
+/// Every supported interpreter on this machine, with its version.
+pub fn interpreters() -> Vec<(String, PathBuf)> {
+    let listed = output_of(&mut Command::new(source("scripts/list-pythons")));
+    let found: Vec<_> = listed.lines().filter_map(|line| line.split_once(' ')).collect();
+    assert!(!found.is_empty(), "no Python from 3.8 to 3.14 was found");
+    found.into_iter().map(|(version, path)| (version.into(), path.into())).collect()
+}
+
+/// Compiles a file of c-tests/ into `folder`. The simulator's libraries are there to link to.
+pub fn compile(file: &str, folder: &Path, name: &str, flags: &[&str]) -> PathBuf {
+    let output = folder.join(name);
+    output_of(
+        Command::new(if file.ends_with(".cpp") { "c++" } else { "cc" })
+            .args(["-O2", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-o"])
+            .args([&output, &source("c-tests").join(file)])
+            .args([OsStr::new("-L"), built("cuda-sim").as_os_str()])
+            .args(flags)
+            .arg("-ldl"),
+    );
+    output
+}
+
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}:\n{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+/// Tests run side by side, in threads or in processes, so they take turns at this.
+fn make(target: &str) {
+    let turn = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("make.lock")).unwrap();
+    turn.lock().unwrap();
+    let mut make = Command::new("make");
+    // What cargo sets for this test would make the nested cargo rebuild its dependencies.
+    for (name, _) in std::env::vars()
+        .filter(|(name, _)| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST"))
+    {
+        make.env_remove(name);
+    }
+    output_of(make.arg(target).current_dir(source("")));
+}

@@ -1,0 +1,145 @@
+//! One run of a program under the preload, in a folder of its own and with a timeout.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use tempfile::TempDir;
+use wait_timeout::ChildExt;
+
+use super::{Outcome, built, compile, python_with, source};
+
+const TIMEOUT: Duration = Duration::from_secs(300);
+const CUDA_LIBRARIES: &[&str] = &["-lcuda", "-lcudart", "-lcublas", "-lcudnn"];
+
+pub struct Job {
+    command: Command,
+    folder: TempDir,
+}
+
+impl Job {
+    pub fn new(program: impl AsRef<OsStr>) -> Self {
+        Self::in_folder(TempDir::new().unwrap(), program)
+    }
+
+    /// A program of c-tests/.
+    pub fn c(file: &str, flags: &[&str]) -> Self {
+        let folder = TempDir::new().unwrap();
+        let program = compile(file, folder.path(), "program", flags);
+        Self::in_folder(folder, program)
+    }
+
+    /// A program of c-tests/, linked to the simulator.
+    pub fn cuda(file: &str) -> Self {
+        Self::c(file, CUDA_LIBRARIES).on_simulator()
+    }
+
+    /// A script of this repository, run with the packages of a TensorFlow environment.
+    pub fn tensorflow(version: &str, script: &str) -> Self {
+        let python = python_with(&format!("tf-{version}"));
+        let packages = fs::read_dir(python.ancestors().nth(2).unwrap().join("lib"))
+            .unwrap()
+            .next()
+            .unwrap()
+            .unwrap();
+        let compiler = packages.path().join("site-packages/nvidia/cuda_nvcc");
+        let job = Self::new(python).arg(source(script)).env("TF_CPP_MIN_LOG_LEVEL", "3");
+        if !compiler.exists() {
+            return job;
+        }
+        let on_simulator = "--xla_gpu_enable_command_buffer= --xla_gpu_autotune_level=0";
+        job.env(
+            "XLA_FLAGS",
+            format!("--xla_gpu_cuda_data_dir={} {on_simulator}", compiler.display()),
+        )
+    }
+
+    fn in_folder(folder: TempDir, program: impl AsRef<OsStr>) -> Self {
+        let mut command = Command::new(program);
+        command
+            .current_dir(folder.path())
+            .env_clear()
+            .env("PATH", std::env::var_os("PATH").unwrap());
+        // A real GPU on this machine stays out of the tests.
+        command.envs([
+            ("LANG", "C.UTF-8"),
+            ("PYTHONDONTWRITEBYTECODE", "1"),
+            ("CUDA_VISIBLE_DEVICES", "-1"),
+        ]);
+        command.envs([("HOME", folder.path()), ("LD_PRELOAD", &built("libgpumem.so"))]);
+        Self { command, folder }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder().join(name)
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
+        self.command.arg(argument);
+        self
+    }
+
+    pub fn args(self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        arguments.into_iter().fold(self, Self::arg)
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    pub fn exact(self) -> Self {
+        self.env("GPUMEM_SAMPLE", "0")
+    }
+
+    pub fn without_preload(self) -> Self {
+        self.env("LD_PRELOAD", "")
+    }
+
+    pub fn on_simulator(mut self) -> Self {
+        self.command.env_remove("CUDA_VISIBLE_DEVICES").env("CUDA_SIM_COUNTS", self.folder.path());
+        self.env("LD_LIBRARY_PATH", built("cuda-sim"))
+    }
+
+    /// Runs a program that should succeed.
+    pub fn run(self) -> Outcome {
+        self.run_to_status(0)
+    }
+
+    pub fn run_to_status(self, expected: i32) -> Outcome {
+        let outcome = self.run_to_any_end();
+        assert_eq!(outcome.status.code(), Some(expected), "{}\n{}", outcome.status, outcome.stderr);
+        outcome
+    }
+
+    pub fn run_to_any_end(mut self) -> Outcome {
+        let stdout = File::create(self.path("stdout")).unwrap();
+        self.command.stdin(Stdio::null()).stdout(stdout).stderr(Stdio::piped()).process_group(0);
+        let mut child = self.command.spawn().unwrap();
+        let mut pipe = child.stderr.take().unwrap();
+        let reader = std::thread::spawn(move || {
+            let mut bytes = Vec::new();
+            pipe.read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into_owned())
+        });
+        let status = child.wait_timeout(TIMEOUT).unwrap();
+        // SAFETY: this only signals the job's own process group, for whatever it left running.
+        unsafe { libc::killpg(child.id() as i32, libc::SIGKILL) };
+        child.wait().unwrap();
+        let stderr = reader.join().unwrap().unwrap();
+        let status = status.unwrap_or_else(|| panic!("{:?} timed out:\n{stderr}", self.command));
+        Outcome {
+            status,
+            stdout: fs::read_to_string(self.path("stdout")).unwrap(),
+            stderr,
+            folder: self.folder,
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! What a job left behind, and checks on it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+
+use gpumem_record::{Record, store};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Job, built};
+
+pub struct Outcome {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+    pub(super) folder: TempDir,
+}
+
+#[track_caller]
+pub fn number(value: &Value) -> u64 {
+    value.as_u64().unwrap_or_else(|| panic!("{value} is not a whole number"))
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+impl Outcome {
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn records(&self) -> Vec<Record> {
+        store::load(&self.path("gpumem-runs")).unwrap().records
+    }
+
+    /// The newest run, as `gpumem report` gives it.
+    pub fn json(&self) -> Value {
+        let report =
+            Job::new(built("gpumem")).without_preload().args(["report", "--format", "json"]);
+        serde_json::from_str(&report.arg(self.path("gpumem-runs")).run().stdout).unwrap()
+    }
+
+    /// The first line of each report that was printed.
+    pub fn headlines(&self) -> Vec<&str> {
+        let is_headline = |rest: &str| {
+            rest.split(' ').next().is_some_and(|word| word.len() > 4 && word == word.to_uppercase())
+        };
+        self.stderr
+            .lines()
+            .filter(|line| line.strip_prefix("gpumem: ").is_some_and(is_headline))
+            .collect()
+    }
+
+    pub fn findings(&self) -> Vec<Value> {
+        self.json()["findings"].as_array().unwrap().clone()
+    }
+
+    /// The entry of `spaces` for the first space of a kind.
+    pub fn space(&self, name: &str) -> Value {
+        let json = self.json();
+        json["spaces"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|space| space["space"] == name)
+            .unwrap()
+            .clone()
+    }
+
+    /// Checks every finding, as a function, a space such as `device 0`, and bytes.
+    #[track_caller]
+    pub fn assert_findings(&self, expected: &[(&str, &str, u64)]) {
+        let describe = |finding: &Value| {
+            let space =
+                format!("{} {}", text(&finding["space"]), finding["device"]).replace(" null", "");
+            ((text(&finding["function"]).to_owned(), space), number(&finding["bytes"]))
+        };
+        let found: BTreeMap<_, _> = self.findings().iter().map(describe).collect();
+        let expected = expected
+            .iter()
+            .map(|&(function, space, bytes)| ((function.into(), space.into()), bytes));
+        assert_eq!(found, expected.collect(), "{}", self.stderr);
+    }
+
+    /// Checks that both the printed and the saved report give this verdict.
+    #[track_caller]
+    pub fn assert_verdict(&self, verdict: &str) {
+        assert_eq!(self.json()["verdict"], verdict, "{}", self.stderr);
+        let headline = self.headlines().pop().unwrap_or_default();
+        assert!(
+            headline.starts_with(&format!("gpumem: {}", verdict.to_uppercase())),
+            "{}",
+            self.stderr
+        );
+    }
+
+    /// Checks the verdict, and that the top finding is at the line that holds `code`. Returns it.
+    #[track_caller]
+    pub fn assert_blames(&self, verdict: &str, code: &str) -> Value {
+        self.assert_verdict(verdict);
+        let top = self.findings().remove(0);
+        let (file, line) = (text(&top["location"]["file"]), &top["location"]["line"]);
+        let source =
+            fs::read_to_string(file).unwrap_or_else(|_| panic!("no location:\n{}", self.stderr));
+        assert!(
+            source.lines().nth(number(line) as usize - 1).unwrap().contains(code),
+            "{}",
+            self.stderr
+        );
+        assert!(text(&top["source"]).contains(code));
+        assert!(
+            self.stderr.contains(&format!("{}:{line} in ", file.rsplit('/').next().unwrap())),
+            "{}",
+            self.stderr
+        );
+        top
+    }
+
+    /// Checks that every allocation which the simulator served is in the ledger, once.
+    #[track_caller]
+    pub fn assert_agrees_with_simulator(&self) {
+        let report = self.json();
+        let counts =
+            fs::read(self.path(&format!("{}.json", report["processes"][0]["pid"]))).unwrap();
+        let counts: Vec<Value> = serde_json::from_slice(&counts).unwrap();
+        let spaces =
+            report["spaces"].as_array().unwrap().iter().filter(|space| space["space"] != "host");
+        let figures = |space: &Value, of: &Value, keys: [&str; 4]| {
+            (space["space"].clone(), space["device"].clone(), keys.map(|key| number(&of[key])))
+        };
+        let ours = spaces.map(|space| {
+            figures(space, space, ["live_bytes", "peak_live_bytes", "total_bytes", "total_blocks"])
+        });
+        let theirs = counts.iter().map(|count| {
+            figures(count, count, ["live_bytes", "peak_bytes", "total_bytes", "allocations"])
+        });
+        assert_eq!(ours.collect::<Vec<_>>(), theirs.collect::<Vec<_>>());
+    }
+}
