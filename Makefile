@@ -1,0 +1,34 @@
+RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+TENSORFLOW := .venvs/tf-2.22
+OLDER_TENSORFLOWS := $(patsubst %,.venvs/tf-%/ready,2.10 2.11 2.15 2.18)
+
+.PHONY: build demo test test-matrix lint bench simulator
+
+build:
+	cargo build --release --locked
+
+demo: build $(TENSORFLOW)/ready
+	TF_CPP_MIN_LOG_LEVEL=3 $(RELEASE)/gpumem run -- $(TENSORFLOW)/bin/python examples/retracing.py
+
+test: simulator $(TENSORFLOW)/ready
+	cargo test --workspace --locked
+
+test-matrix: simulator $(TENSORFLOW)/ready $(OLDER_TENSORFLOWS)
+	cargo test --locked --test e2e -- --ignored --nocapture
+
+lint: .venvs/lint/ready
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- --deny warnings
+	.venvs/lint/bin/ruff check
+	.venvs/lint/bin/ruff format --check
+	.venvs/lint/bin/mypy
+
+bench: build $(TENSORFLOW)/ready
+	$(TENSORFLOW)/bin/python benches/overhead.py $(RELEASE)/libgpumem.so
+
+simulator:
+	cargo build --release --locked --workspace
+	scripts/install-simulator $(RELEASE)
+
+.venvs/%/ready: requirements/%.txt
+	scripts/make-venv $*
