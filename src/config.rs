@@ -16,6 +16,9 @@ pub struct Config {
     pub temporary_folder: PathBuf,
     /// The script's or program's name, safe to use in a file name.
     pub name: String,
+    /// The patterns of `GPUMEM_SUPPRESS`.
+    pub suppressions: Vec<String>,
+    pub heap_is_glibcs: bool,
 }
 
 static CONFIG: OnceLock<Config> = OnceLock::new();

@@ -37,7 +37,8 @@ pub struct Membership {
     folder: PathBuf,
 }
 
-/// A process's part in its run, decided as it ends.
+/// A process's part in its run.
+#[derive(Clone)]
 pub struct Role {
     pub folder: PathBuf,
     /// The ancestors that count, nearest first.
@@ -93,7 +94,7 @@ impl Membership {
     /// Process ids repeat, above all between containers that share a folder, so the name has a
     /// random part too.
     fn new_folder(&self) -> PathBuf {
-        let Config { settings, start_folder, temporary_folder, name } = self.config;
+        let Config { settings, start_folder, temporary_folder, name, .. } = self.config;
         let random = FixedState::default().hash_one((Instant::now(), std::ptr::from_ref(self)));
         let run = format!("{name}-{}-{:04x}", std::process::id(), random as u16);
         match &settings.dir {

@@ -1,13 +1,16 @@
 //! Forwards a call, and enters what it did in the ledger.
 
-use gpumem_ledger::{Block, BlockKey, Context, DevicePtr, Lifetime, MemoryHandle, Pool, Weight};
-use gpumem_record::Space;
+use gpumem_ledger::{
+    Block, BlockKey, Charge, Context, DevicePtr, Lifetime, MemoryHandle, Pool, Weight,
+};
+use gpumem_record::{Kind, Space};
 
 use super::array::Shape;
 use super::call::Succeeded;
-use super::{Call, Layer, Operation, SUCCESS, Status, driver};
+use super::{Call, Layer, Operation, SUCCESS, Status};
 use crate::sys::thread::{self, Inside};
-use crate::tracker::{self, Tracker};
+use crate::tracker::{self, Request, Tracker};
+use crate::{driver, watch};
 
 /// `CUmemAllocationProp::location`, and the type of location that is a device.
 const LOCATION_TYPE: usize = 8;
@@ -31,7 +34,30 @@ impl Call {
         tracker::enter(Tracker::note_cuda);
         let status = self.enter_in_ledger();
         in_call.set(false);
+        // A runtime call reports the refusal that the driver gave it.
+        if status == driver::OUT_OF_MEMORY
+            && !thread.in_cuda_call()
+            && let Some(inside) = Inside::enter()
+            && let Some((space, bytes)) = self.requested()
+        {
+            watch::refused(&inside, space, bytes);
+        }
         status
+    }
+
+    /// What a call that allocates has asked for.
+    fn requested(&self) -> Option<(Space, u64)> {
+        use Operation::*;
+        let ([_, second, third, fourth, _], device) = (self.arguments, driver::current_device());
+        match self.hook.operation {
+            Allocate | AllocateAsync | AllocateFromPool | CreatePhysical => {
+                Some((Space::Device(device), second))
+            }
+            AllocatePitched => Some((Space::Device(device), third.saturating_mul(fourth))),
+            AllocateManaged => Some((Space::Managed(device), second)),
+            AllocatePinned | Register => Some((Space::Pinned, second)),
+            _ => None,
+        }
     }
 
     fn enter_in_ledger(&self) -> Status {
@@ -62,7 +88,8 @@ impl Call {
             CreatePhysical => self.forward_then(|done| create_physical(done, second)),
             ReleasePhysical => self.release_physical(MemoryHandle(first)),
             Map => self.then_track(|tracker, _| {
-                tracker.cuda.map(DevicePtr(first), second, MemoryHandle(fourth))
+                tracker.cuda.map(DevicePtr(first), second, MemoryHandle(fourth));
+                tracker.add_slab_range(first, second);
             }),
             Unmap => self.unmap(DevicePtr(first), second),
             RetainPhysical => self.then_track(|tracker, done| {
@@ -75,8 +102,11 @@ impl Call {
             DestroyContext => self.then_track(|tracker, _| {
                 tracker.cuda.end_context(&mut tracker.accounts, Some(Context(first)), None);
             }),
-            RetainPrimaryContext => self.then_track(|tracker, done| {
-                tracker.primary_contexts.insert(second as u32, Context(done.result()));
+            RetainPrimaryContext => self.forward_then(|done| {
+                let Some(inside) = Inside::enter() else { return };
+                let (device, context) = (second as u32, Context(done.result()));
+                tracker::with(&inside, |tracker| tracker.primary_contexts.insert(device, context));
+                watch::device::watch(&inside, device);
             }),
             ReleasePrimaryContext => self.forward_then(|_| {
                 if driver::primary_context_is_gone(first as u32) {
@@ -134,7 +164,12 @@ impl Call {
 
     fn free(&self, key: BlockKey) -> Status {
         self.release(
-            |tracker| tracker.cuda.take(key),
+            |tracker| {
+                if let BlockKey::Address(address) = key {
+                    tracker.slabs.remove_range(address.0);
+                }
+                tracker.cuda.take(key)
+            },
             |tracker, block| tracker.cuda.settle(&mut tracker.accounts, block),
             |tracker, block| tracker.cuda.put_back(key, block),
         )
@@ -151,7 +186,10 @@ impl Call {
     fn unmap(&self, start: DevicePtr, bytes: u64) -> Status {
         self.release(
             |tracker| tracker.cuda.take_mappings(start, bytes),
-            |tracker, (.., id)| tracker.cuda.drop_reference(&mut tracker.accounts, id),
+            |tracker, (start, _, id)| {
+                tracker.slabs.remove_range(start.0);
+                tracker.cuda.drop_reference(&mut tracker.accounts, id);
+            },
             |tracker, (start, bytes, id)| tracker.cuda.put_back_mapping(start, bytes, id),
         )
     }
@@ -196,10 +234,11 @@ fn add_to_context(key: BlockKey, space: fn(u32) -> Space, bytes: u64) {
 }
 
 fn add(key: BlockKey, space: Space, bytes: u64, lifetime: Lifetime) {
-    let Some(inside) = Inside::enter() else { return };
-    tracker::with_stack(&inside, |tracker, stack| {
-        let charge = tracker.charge(space, stack, Weight::exact(bytes), None);
+    charge(space, bytes, |tracker, charge| {
         tracker.cuda.add(&mut tracker.accounts, key, Block { charge, lifetime });
+        if let BlockKey::Address(address) = key {
+            tracker.add_slab_range(address.0, bytes);
+        }
     });
 }
 
@@ -208,11 +247,26 @@ fn create_physical(done: Succeeded, bytes: u64) {
         LOCATION_DEVICE => Space::Device(done.read(2, LOCATION_ID)),
         _ => Space::Pinned,
     };
-    let Some(inside) = Inside::enter() else { return };
-    tracker::with_stack(&inside, |tracker, stack| {
-        let charge = tracker.charge(space, stack, Weight::exact(bytes), None);
-        tracker.cuda.create(&mut tracker.accounts, MemoryHandle(done.result()), charge);
+    charge(space, bytes, |tracker, charge| {
+        tracker.cuda.create(MemoryHandle(done.result()), charge)
     });
+}
+
+fn charge(space: Space, bytes: u64, keep: impl FnOnce(&mut Tracker, Charge)) {
+    let Some(inside) = Inside::enter() else { return };
+    let kind = match inside.thread {
+        thread if thread.slab_allocator.get() != 0 => Kind::Slab,
+        thread if thread.in_tensor_allocator.get() => Kind::Tensor,
+        _ => Kind::Block,
+    };
+    let is_unwatched = tracker::with_stack(&inside, |tracker, stack| {
+        let charge = tracker.charge(Request { space, kind, stack }, Weight::exact(bytes), None);
+        keep(tracker, charge);
+        matches!(space, Space::Device(device) if !tracker.watched_devices.contains(&device))
+    });
+    if let (Space::Device(device), Some(true)) = (space, is_unwatched) {
+        watch::device::watch(&inside, device);
+    }
 }
 
 fn refresh_pool(pool: Pool) {

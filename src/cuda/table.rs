@@ -2,6 +2,8 @@
 
 use std::ffi::CStr;
 
+use crate::sys::loader::c_name;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Layer {
     Driver,
@@ -138,13 +140,6 @@ macro_rules! describe {
 }
 
 with_table!(describe);
-
-const fn c_name(text: &str) -> &CStr {
-    match CStr::from_bytes_with_nul(text.as_bytes()) {
-        Ok(name) => name,
-        Err(_) => panic!("a name ends in its only nul"),
-    }
-}
 
 impl Hook {
     pub fn named(name: &CStr) -> Option<&'static Self> {

@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
 
 use super::cuda;
+use crate::symbols;
 use crate::sys::loader::{self, Code, Dlsym};
 
 /// Returned in `rax` and `rdx`.
@@ -46,17 +47,22 @@ unsafe extern "C" fn decide(handle: *mut c_void, name: *const c_char, caller: us
     let forward = Decision { answer: ptr::null_mut(), forward: Some(real) };
     // SAFETY: dlsym's contract makes `name` a C string.
     let text = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
-    let Some(hook) = text.and_then(crate::cuda::Hook::named) else { return forward };
+    let hook = text.and_then(crate::cuda::Hook::named);
+    let Some(text) = text.filter(|text| hook.is_some() || symbols::is_hooked(text)) else {
+        return forward;
+    };
 
     let by_scope = handle == libc::RTLD_DEFAULT || handle == libc::RTLD_NEXT;
     // SAFETY: dlsym's contract. With a library's handle, the caller makes no difference.
     let found = if by_scope { None } else { Code::new(unsafe { real(handle, name) }.addr()) };
     let answer = match found {
         None if !by_scope => return forward,
-        Some(original) if !loader::is_own(original.get()) => cuda::wrap(hook, original).get() as _,
+        Some(original) if !loader::is_own(original.get()) => {
+            hook.map_or(original, |hook| cuda::wrap(hook, original)).get() as _
+        }
         // The search may end at gpumem's export, which stands for whatever it hides.
-        None if loader::hidden_from(caller, hook.name).is_some() => return forward,
-        Some(_) if loader::next(hook.name).is_some() => return forward,
+        None if loader::hidden_from(caller, text).is_some() => return forward,
+        Some(_) if loader::next(text).is_some() => return forward,
         // SAFETY: dlsym's contract. It hides nothing, so this fails and sets `dlerror`.
         _ => unsafe { real(libc::RTLD_NEXT, name) },
     };

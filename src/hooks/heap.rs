@@ -5,15 +5,22 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 
 use gpumem_ledger::{Charge, Weight};
-use gpumem_record::Space;
+use gpumem_record::{Kind, Space};
 
 use super::{bootstrap, next};
 use crate::sys::filter;
 use crate::sys::kernel::{self, PAGE_BYTES};
 use crate::sys::thread::{self, Inside};
-use crate::{config, tracker};
+use crate::tracker::{self, Request};
+use crate::{config, watch};
 
 type Block = *mut c_void;
+
+/// What TensorFlow allocates with at least this alignment is a tensor, or a slab for tensors.
+const TENSOR_ALIGNMENT: usize = 32;
+const SMALLEST_SLAB_BYTES: usize = 1 << 20;
+/// A request this large is an overflow or a test, and not a shortage.
+const ABSURD_BYTES: usize = 1 << 56;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc(bytes: usize) -> Block {
@@ -129,8 +136,10 @@ extern "C" fn allocate_slowly(
         return block;
     }
     let block = call();
-    if !block.is_null() {
-        record(block, bytes, None);
+    if block.is_null() {
+        note_refusal(bytes)
+    } else {
+        record(block, bytes, alignment, None)
     }
     block
 }
@@ -142,10 +151,13 @@ unsafe extern "C" fn free_slowly(block: Block) {
     if block.is_null() || bootstrap::readable_bytes(block).is_some() {
         return;
     }
-    tracker::enter(|tracker| {
-        let charge = tracker.take_block(block.addr());
-        tracker.refund(charge);
-    });
+    if let Some(inside) = Inside::enter() {
+        watch::poll(&inside);
+        tracker::with(&inside, |tracker| {
+            let charge = tracker.take_block(block.addr());
+            tracker.refund(charge);
+        });
+    }
     // SAFETY: the caller's contract.
     unsafe { next::FREE.get()(block) }
 }
@@ -169,28 +181,57 @@ unsafe extern "C" fn reallocate_slowly(old: Block, bytes: usize) -> Block {
     // SAFETY: the caller's contract.
     let block = unsafe { next::REALLOC.get()(old, bytes) };
     if !block.is_null() {
-        record(block, bytes, charge);
-    } else if let Some(charge) = charge {
+        record(block, bytes, 1, charge);
+        return block;
+    }
+    if let Some(charge) = charge {
         // A size of zero frees the block. Otherwise the call failed and left it alone.
         tracker::enter(|tracker| match bytes {
             0 => tracker.accounts.refund(charge),
             _ => tracker.add_block(old.addr(), charge),
         });
     }
+    note_refusal(bytes);
     block
 }
 
 /// Samples a new block, which takes the place of `old`.
 #[inline(never)]
-fn record(block: Block, bytes: usize, old: Option<Charge>) {
+fn record(block: Block, bytes: usize, alignment: usize, old: Option<Charge>) {
     let Some(inside) = Inside::enter() else { return };
     match sample(&inside, bytes) {
         Some(weight) => tracker::with_stack(&inside, |tracker, stack| {
-            let charge = tracker.charge(Space::Host, stack, weight, old);
+            let is_aligned = alignment >= TENSOR_ALIGNMENT;
+            let in_tensorflow = || {
+                stack.frames().first().is_some_and(|frame| tracker.modules.is_tensorflows(frame))
+            };
+            let kind = match inside.thread.slab_allocator.get() {
+                0 if is_aligned && in_tensorflow() => Kind::Tensor,
+                1.. if is_aligned && bytes >= SMALLEST_SLAB_BYTES => Kind::Slab,
+                _ => Kind::Block,
+            };
+            let charge = tracker.charge(Request { space: Space::Host, kind, stack }, weight, old);
             tracker.add_block(block.addr(), charge);
+            if kind == Kind::Slab {
+                tracker.add_slab_range(block.addr() as u64, bytes as u64);
+            }
         }),
         None => old.and_then(|old| tracker::with(&inside, |tracker| tracker.accounts.refund(old))),
     };
+    watch::poll(&inside);
+}
+
+/// Notes a request that returned nothing, if that was for want of memory.
+#[cold]
+#[inline(never)]
+pub(super) fn note_refusal(bytes: usize) {
+    let is_shortage = kernel::errno() == libc::ENOMEM && (1..ABSURD_BYTES).contains(&bytes);
+    let is_tracked = config::get().is_some_and(|config| config.settings.track_host);
+    if let Some(inside) =
+        Inside::enter().filter(|inside| is_shortage && is_tracked && !inside.thread.in_cuda_call())
+    {
+        watch::refused(&inside, Space::Host, bytes as u64);
+    }
 }
 
 /// Whether to record a block of host memory, and at what weight.

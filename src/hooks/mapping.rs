@@ -4,12 +4,13 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
 use gpumem_ledger::Charge;
-use gpumem_record::Space;
+use gpumem_record::{Kind, Space};
 
 use super::{heap, next};
 use crate::sys::kernel::PAGE_BYTES;
 use crate::sys::thread::Inside;
-use crate::tracker::{self, Tracker};
+use crate::tracker::{self, Request, Tracker};
+use crate::watch;
 
 type Address = *mut c_void;
 /// What was taken out of the ledger ahead of a call that may fail.
@@ -90,17 +91,22 @@ fn pages(start: Address, bytes: usize) -> Range<u64> {
 #[inline(never)]
 fn record(range: Range<u64>, old: Pieces) {
     let Some(inside) = Inside::enter() else { return };
-    tracker::with_stack(&inside, |tracker, stack| {
+    let is_programs = tracker::with_stack(&inside, |tracker, stack| {
         release(tracker, range.clone());
         let mut old = old.into_iter().filter_map(|(_, charge)| charge);
-        if !tracker.modules.maps_for_others(stack) {
+        let is_programs = !tracker.modules.maps_for_others(stack);
+        if is_programs {
+            let request = Request { space: Space::Host, kind: Kind::Mapping, stack };
             let weight = heap::sample(&inside, (range.end - range.start) as usize);
-            let charge =
-                weight.map(|weight| tracker.charge(Space::Host, stack, weight, old.next()));
+            let charge = weight.map(|weight| tracker.charge(request, weight, old.next()));
             tracker.mappings.insert(range, charge);
         }
         old.for_each(|charge| tracker.accounts.refund(charge));
+        is_programs
     });
+    if is_programs == Some(true) {
+        watch::poll(&inside);
+    }
 }
 
 fn release(tracker: &mut Tracker, range: Range<u64>) {

@@ -7,3 +7,4 @@ mod heap;
 mod lifecycle;
 mod mapping;
 mod next;
+mod tensorflow;

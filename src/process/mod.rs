@@ -1,7 +1,10 @@
 //! The life of a process: start-up, fork and exit.
 
 mod exit;
+mod interim;
+mod publish;
 mod start;
 
 pub use exit::finish;
+pub use interim::keep_up;
 pub use start::start;

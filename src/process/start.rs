@@ -14,6 +14,7 @@ use crate::family::{self, Standing};
 use crate::sys::thread::{Inside, Thread};
 use crate::sys::{kernel, loader, own_heap, stderr};
 use crate::tracker::{self, Tracker};
+use crate::watch;
 
 const MAX_NAME_CHARS: usize = 40;
 
@@ -41,7 +42,15 @@ pub fn start() {
     let start_folder = env::current_dir().unwrap_or_default();
     let temporary_folder = start_folder.join(env::temp_dir());
     let name = program_name(&env::args_os().collect::<Vec<_>>());
-    let config = config::set(Config { settings, start_folder, temporary_folder, name });
+    let (suppressions, heap_is_glibcs) = (suppressions(&settings), watch::prepare());
+    let config = config::set(Config {
+        settings,
+        start_folder,
+        temporary_folder,
+        name,
+        suppressions,
+        heap_is_glibcs,
+    });
 
     let Settings { warnings, sample_bytes, track_host, track_device, .. } = &config.settings;
     let is_first = (*sample_bytes == 0 || !warnings.is_empty()) && family::is_first();
@@ -70,6 +79,17 @@ pub fn start() {
         Level::DEBUG,
         format_args!("watching {} as process {}", config.name, std::process::id()),
     );
+}
+
+/// A child that starts in another folder may not find the file. Its parent's patterns apply to it.
+fn suppressions(settings: &Settings) -> Vec<String> {
+    settings.read_suppressions().unwrap_or_else(|error| {
+        if family::is_first() {
+            config::warn(error);
+            kernel::exit_now(BAD_SETTING_STATUS.into());
+        }
+        Vec::new()
+    })
 }
 
 fn install_handlers() {

@@ -1,5 +1,7 @@
 //! Stack capture: native frames from unwind tables, and Python frames from the interpreter's structs.
 
+pub mod annotation;
+mod calls;
 mod cfi;
 mod image;
 mod modules;
@@ -7,5 +9,7 @@ mod python;
 mod python_layout;
 mod unwind;
 
-pub use modules::Modules;
+pub use calls::Calls;
+pub use image::Image;
+pub use modules::{Exports, Modules};
 pub use unwind::NativeStack;

@@ -1,13 +1,35 @@
 //! The objects that stacks have passed through, and what each means to gpumem.
 
-use gpumem_ledger::{PythonFrames, StackRef};
+use std::ffi::CStr;
+
+use gpumem_ledger::{PythonFrames, PythonStack};
 use gpumem_record::{FilePath, Module, ModuleId, NativeFrame, Record};
 
 use super::cfi::{Rule, Scratch};
 use super::image::Image;
-use super::python::{Discovery, Interpreter, Walk};
+use super::python::{Discovery, Interpreter, TopFrame};
 use super::unwind::NativeStack;
+use crate::symbols::{self, Role};
 use crate::sys::cache;
+use crate::sys::loader::{self, Code};
+
+/// The starts of the file names of TensorFlow's libraries, and that of the one with its allocators.
+const TENSORFLOW_FILES: [&[u8]; 3] =
+    [b"libtensorflow", b"_pywrap_tensorflow", b"lib_pywrap_tensorflow"];
+const FRAMEWORK_FILE: &[u8] = b"libtensorflow_framework";
+
+/// The functions that a loaded object exports.
+#[derive(Clone, Copy)]
+pub struct Exports<'a>(&'a Image);
+
+impl Exports<'_> {
+    /// # Safety
+    /// `F` is the function's type.
+    pub unsafe fn function<F: Copy>(self, name: &CStr) -> Option<F> {
+        // SAFETY: the caller's contract.
+        Code::new(self.0.export(name)?.start).map(|code| unsafe { loader::as_function(code) })
+    }
+}
 
 struct Loaded {
     id: ModuleId,
@@ -23,12 +45,12 @@ pub struct Modules {
     loaded: Vec<Loaded>,
     scratch: Option<Box<Scratch>>,
     interpreter: Option<(ModuleId, Interpreter)>,
-    python_frames: PythonFrames,
+    pub python_frames: PythonFrames,
     /// The number of `dlclose` calls under way.
     unloading: u32,
     pub python_version: Option<String>,
-    python_gap: Option<String>,
-    pub tensorflow_seen: bool,
+    gaps: Vec<String>,
+    of_tensorflow: Vec<ModuleId>,
 }
 
 impl Modules {
@@ -44,18 +66,45 @@ impl Modules {
         (Rule::at(image, address, scratch).unwrap_or(Rule::END), frame)
     }
 
-    /// Joins a native stack to this thread's Python stack.
-    pub fn whole_stack<'a>(&'a mut self, native: &'a NativeStack) -> StackRef<'a> {
-        let native = native.frames();
-        self.python_frames.begin();
-        if let Some((id, python)) = &self.interpreter
-            && self.unloading == 0
-            && python.walk(&mut self.python_frames) == Walk::NotRunning
-            && native.iter().any(|frame| frame.module() == *id)
-        {
-            return StackRef::WARM_UP;
+    /// Walks this thread's Python frames. `native` is what lies inside them.
+    pub fn walk_own(&mut self, native: &[NativeFrame]) -> &PythonStack {
+        let is_warm_up = self.interpreter().is_some_and(|(id, python)| {
+            !python.is_running() && native.iter().any(|frame| frame.module() == *id)
+        });
+        // SAFETY: this thread is in a hook, called from that frame.
+        unsafe { self.walk_from(self.top_frame()) };
+        if is_warm_up {
+            self.python_frames.end_as_warm_up();
         }
-        self.python_frames.stack(native)
+        self.python_frames.stack()
+    }
+
+    pub fn top_frame(&self) -> Option<TopFrame> {
+        self.interpreter()?.1.top_frame()
+    }
+
+    /// # Safety
+    /// As for [`Interpreter::walk`].
+    pub unsafe fn walk_from(&mut self, top: Option<TopFrame>) -> &PythonStack {
+        self.python_frames.begin();
+        if let (Some((_, python)), Some(top), 0) = (&self.interpreter, top, self.unloading) {
+            // SAFETY: the caller's contract.
+            unsafe { python.walk(top, &mut self.python_frames) };
+        }
+        self.python_frames.stack()
+    }
+
+    pub fn python_exports(&self) -> Option<Exports<'_>> {
+        let (id, _) = self.interpreter()?;
+        self.loaded.iter().find(|loaded| loaded.id == *id).map(|loaded| Exports(&loaded.image))
+    }
+
+    pub fn tensorflow_seen(&self) -> bool {
+        !self.of_tensorflow.is_empty()
+    }
+
+    pub fn is_tensorflows(&self, frame: &NativeFrame) -> bool {
+        self.of_tensorflow.contains(&frame.module())
     }
 
     /// Whether the caller of `mmap` is an allocator or the CUDA driver.
@@ -76,9 +125,13 @@ impl Modules {
     pub fn export(&self, record: &mut Record) {
         record.modules = self.seen.clone();
         record.coverage.python = self.python_version.clone();
-        record.coverage.tensorflow_seen = self.tensorflow_seen;
-        record.coverage.gaps.extend(self.python_gap.clone());
+        record.coverage.tensorflow_seen = self.tensorflow_seen();
+        record.coverage.gaps.extend_from_slice(&self.gaps);
         self.python_frames.export(record);
+    }
+
+    fn interpreter(&self) -> Option<&(ModuleId, Interpreter)> {
+        self.interpreter.as_ref().filter(|_| self.unloading == 0)
     }
 
     fn find(&mut self, address: usize) -> Option<usize> {
@@ -107,18 +160,26 @@ impl Modules {
             is_interpreter: discovery.is_some(),
         };
         let is_driver = module.path.name().starts_with(b"libcuda.so");
-        self.tensorflow_seen |= module.path.name().starts_with(b"libtensorflow");
         let known = self.seen.iter().position(|seen| *seen == module);
         let id = ModuleId(known.unwrap_or(self.seen.len()).try_into().ok()?);
         if known.is_none() {
+            let name = module.path.name();
+            if TENSORFLOW_FILES.iter().any(|start| name.starts_with(start)) {
+                self.of_tensorflow.push(id);
+            }
+            if name.starts_with(FRAMEWORK_FILE)
+                && symbols::names(Role::Carve).all(|name| image.export(name).is_none())
+            {
+                self.gaps.push("This TensorFlow's allocator is unknown to gpumem, so its slabs are not itemised.".into());
+            }
             self.seen.push(module);
         }
         if let Some(Discovery { version, interpreter }) = discovery
             && self.interpreter.is_none()
         {
-            self.python_gap = interpreter.is_none().then(|| {
+            self.gaps.extend(interpreter.is_none().then(|| {
                 format!("Python {version} is not a build that gpumem can read, so stacks are native only.")
-            });
+            }));
             self.python_version = Some(version);
             self.interpreter = interpreter.map(|interpreter| (id, interpreter));
         }

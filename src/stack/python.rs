@@ -1,4 +1,4 @@
-//! Walks the calling thread's Python frames, without the GIL and without linking to libpython.
+//! Walks a thread's Python frames, without the GIL and without linking to libpython.
 //!
 //! A thread's own frames cannot change while it is in a hook, and they keep their code objects alive.
 
@@ -38,11 +38,11 @@ pub struct Discovery {
     pub interpreter: Option<Interpreter>,
 }
 
-#[derive(PartialEq)]
-pub enum Walk {
-    Done,
-    /// The interpreter is starting or shutting down.
-    NotRunning,
+/// A thread's innermost frame at some moment.
+#[derive(Clone, Copy)]
+pub struct TopFrame {
+    state: usize,
+    frame: usize,
 }
 
 /// The characters of a `str`.
@@ -85,49 +85,51 @@ impl Interpreter {
         self.main_loop.contains(&address)
     }
 
-    /// Pushes this thread's frames. The caller holds the tracker's lock.
+    /// False while the interpreter starts or shuts down.
+    pub fn is_running(&self) -> bool {
+        (self.is_initialized)() != 0
+    }
+
+    /// This thread's innermost frame. The caller holds the tracker's lock.
+    pub fn top_frame(&self) -> Option<TopFrame> {
+        let state = self.is_running().then(|| (self.thread_state)()).filter(|&state| state != 0)?;
+        // SAFETY: it is this thread's state, and the layout says where its pointers are.
+        let follow = |object, offset: &usize| unsafe { self.follow(object, *offset) };
+        let frame = keeping(state, || self.layout.to_frame.iter().try_fold(state, follow))?;
+        Some(TopFrame { state, frame })
+    }
+
+    /// Pushes the frames from `top` outwards. The caller holds the tracker's lock.
     ///
-    /// At shutdown the main thread frees the states and frames of daemon threads, which may be in
-    /// here. It clears the initialised flag first. Putting the state in the filter makes its `free`
-    /// wait for the lock, as `munmap` always does, so whatever passed the check stays mapped.
-    pub fn walk(&self, frames: &mut PythonFrames) -> Walk {
-        if (self.is_initialized)() == 0 {
-            return Walk::NotRunning;
-        }
-        let state = (self.thread_state)();
-        if state != 0 {
-            filter::add(state);
-            fence(Ordering::SeqCst);
-            // SAFETY: it is this thread's state, and cannot be freed while it is in the filter.
-            unsafe { self.push_frames(state, frames) };
-            filter::remove(state);
-        }
-        Walk::Done
+    /// # Safety
+    /// The thread of `top` has not returned to that frame since.
+    pub unsafe fn walk(&self, top: TopFrame, frames: &mut PythonFrames) {
+        keeping(top.state, || {
+            let mut frame = self.is_running().then_some(top.frame)?;
+            for _ in 0..MAX_FRAMES_VISITED {
+                // SAFETY: the frame is on that thread's Python stack.
+                unsafe {
+                    if self.push_frame(frame, frames) == Some(false) {
+                        break;
+                    }
+                    frame = self.follow(frame, self.layout.previous)?;
+                }
+            }
+            Some(())
+        });
     }
 
     /// # Safety
-    /// `state` is this thread's state, and is alive for as long as the interpreter is initialised.
-    unsafe fn push_frames(&self, state: usize, frames: &mut PythonFrames) -> Option<()> {
-        let follow = |object: usize, offset: &usize| {
-            // SAFETY: the layout says that a live state or frame has a pointer at this offset.
-            let next = ((self.is_initialized)() != 0).then(|| unsafe { read(object + offset) });
-            next.filter(|&next: &usize| next != 0)
-        };
-        let mut frame = self.layout.to_frame.iter().try_fold(state, follow)?;
-        for _ in 0..MAX_FRAMES_VISITED {
-            // SAFETY: the frame is on this thread's Python stack.
-            if unsafe { self.push_frame(frame, frames) } == Some(false) {
-                break;
-            }
-            frame = follow(frame, &self.layout.previous)?;
-        }
-        Some(())
+    /// `object` has a pointer at `offset`, for as long as the interpreter runs.
+    unsafe fn follow(&self, object: usize, offset: usize) -> Option<usize> {
+        // SAFETY: the caller's contract.
+        self.is_running().then(|| unsafe { read(object + offset) }).filter(|&next| next != 0)
     }
 
     /// Returns whether more frames are wanted, or `None` for a frame that runs no Python code.
     ///
     /// # Safety
-    /// `frame` is on this thread's Python stack.
+    /// `frame` is on the Python stack of a thread that is not running it.
     unsafe fn push_frame(&self, frame: usize, frames: &mut PythonFrames) -> Option<bool> {
         let layout = self.layout;
         // SAFETY: the offsets are this version's. The frame keeps its code object alive, and that
@@ -183,6 +185,17 @@ impl Interpreter {
             Text { bytes: memory::bytes(start, chars * char_bytes), char_bytes }
         }
     }
+}
+
+/// At shutdown the main thread frees the states and frames of daemon threads, which may be in a
+/// walk. It clears the initialised flag first. Putting the state in the filter makes its `free` wait
+/// for the lock, as `munmap` always does, so whatever passed the check stays mapped.
+fn keeping<T>(state: usize, work: impl FnOnce() -> T) -> T {
+    filter::add(state);
+    fence(Ordering::SeqCst);
+    let result = work();
+    filter::remove(state);
+    result
 }
 
 impl Text<'_> {

@@ -74,6 +74,36 @@ pub fn show_label(label: &CStr) {
     }
 }
 
+/// A clock that is cheap to read, and good to a few milliseconds.
+#[inline]
+pub fn coarse_clock_ns() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a local.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the handler is in this library, which is never unloaded.
+    unsafe { libc::atexit(handler) };
+}
+
+/// Starts a detached thread, if it can, that takes none of the program's signals.
+pub fn spawn(name: &CStr, run: extern "C" fn(*mut c_void) -> *mut c_void) {
+    let (mut all, mut before, mut thread) = (signal_set(&[]), signal_set(&[]), 0);
+    // SAFETY: the sets are valid, this thread's mask is put back, and the new thread cannot be
+    // gone before it is detached.
+    unsafe {
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        if libc::pthread_create(&mut thread, ptr::null(), run, ptr::null_mut()) == 0 {
+            libc::pthread_setname_np(thread, name.as_ptr());
+            libc::pthread_detach(thread);
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+    }
+}
+
 /// Ends the process without running any hook or handler.
 pub fn exit_now(status: c_int) -> ! {
     loop {

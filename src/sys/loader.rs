@@ -40,6 +40,14 @@ pub enum Object {
 
 static FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
 
+/// A symbol's name, from text that ends in a nul.
+pub const fn c_name(text: &str) -> &CStr {
+    match CStr::from_bytes_with_nul(text.as_bytes()) {
+        Ok(name) => name,
+        Err(_) => panic!("a name ends in its only nul"),
+    }
+}
+
 /// Looks up what [`object_at`] needs.
 pub fn prepare() {
     FIND_OBJECT.store(next(c"_dl_find_object").map_or(0, Code::get), Relaxed);
@@ -139,6 +147,13 @@ pub fn hidden_from(caller: usize, name: &CStr) -> Option<Code> {
             found
         }
     })
+}
+
+/// Loads a library for good, and keeps its names out of the global scope.
+pub fn load(library: &CStr) -> bool {
+    // SAFETY: the name ends in a nul.
+    let handle = unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL) };
+    Code::new(handle.addr()).or_else(clear_error).is_some()
 }
 
 fn open_loaded(library: &CStr) -> Option<*mut c_void> {

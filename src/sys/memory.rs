@@ -33,3 +33,24 @@ pub fn try_read<const N: usize>(address: usize) -> Option<[u8; N]> {
     // SAFETY: the kernel has just read both pages that the range can touch.
     readable.then(|| unsafe { read(address) })
 }
+
+/// The bytes up to a nul, or the first `most` of them, if they are mapped.
+///
+/// # Safety
+/// They stay mapped and unchanged while the slice is used.
+pub unsafe fn try_text<'a>(address: usize, most: usize) -> Option<&'a [u8]> {
+    let mut length = 0;
+    while length < most {
+        let next = address.checked_add(length)?;
+        if length == 0 || next.is_multiple_of(PAGE_BYTES) {
+            is_readable(next).then_some(())?;
+        }
+        // SAFETY: the kernel has just read this page.
+        if unsafe { read::<u8>(next) } == 0 {
+            break;
+        }
+        length += 1;
+    }
+    // SAFETY: each of these bytes was just read.
+    Some(unsafe { bytes(address, length) })
+}

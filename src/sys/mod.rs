@@ -2,6 +2,7 @@
 
 pub mod cache;
 pub mod filter;
+pub mod headroom;
 pub mod kernel;
 pub mod loader;
 pub mod lock;

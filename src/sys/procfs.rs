@@ -3,6 +3,8 @@
 use std::fs;
 use std::ops::Range;
 
+use super::kernel::PAGE_BYTES;
+
 /// One line of /proc/PID/maps.
 pub struct Region<'a> {
     pub range: Range<usize>,
@@ -42,23 +44,43 @@ impl Maps {
 
 /// This process's parent, that one's parent, and so on.
 pub fn ancestors() -> impl Iterator<Item = u32> {
-    let parent = |pid: &u32| status_number(&read_text(&format!("/proc/{pid}/status")), "PPid:");
+    let parent = |pid: &u32| number_after(&read_text(&format!("/proc/{pid}/status")), "PPid:");
     std::iter::successors(Some(std::os::unix::process::parent_id()), move |pid| {
         parent(pid).map(|parent| parent as u32)
     })
     .take_while(|&pid| pid != 0)
 }
 
-/// The resident set now and at its peak, in bytes.
-pub fn resident_bytes() -> Option<[u64; 2]> {
-    let status = read_text("/proc/self/status");
-    Some([status_number(&status, "VmRSS:")? << 10, status_number(&status, "VmHWM:")? << 10])
+pub fn is_running(pid: u32) -> bool {
+    fs::exists(format!("/proc/{pid}")).unwrap_or(true)
 }
 
-fn read_text(path: &str) -> String {
+#[derive(Clone, Copy)]
+pub struct Resident {
+    pub anonymous_bytes: u64,
+    /// Shared memory counts as files.
+    pub file_bytes: u64,
+}
+
+/// The kernel keeps running counts of these, so reading them walks no page table.
+pub fn resident() -> Option<Resident> {
+    let text = read_text("/proc/thread-self/statm");
+    let mut bytes =
+        text.split(' ').skip(1).map(|pages| Some(pages.parse::<u64>().ok()? * PAGE_BYTES as u64));
+    let (all, file_bytes) = (bytes.next()??, bytes.next()??);
+    Some(Resident { anonymous_bytes: all.saturating_sub(file_bytes), file_bytes })
+}
+
+pub fn peak_resident_bytes() -> u64 {
+    number_after(&read_text("/proc/thread-self/status"), "VmHWM:").unwrap_or_default() << 10
+}
+
+/// Empty if the file cannot be read.
+pub fn read_text(path: &str) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }
 
-fn status_number(status: &str, key: &str) -> Option<u64> {
-    status.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.parse().ok()
+/// The first word after `key`, on the first line that starts with it.
+pub fn number_after(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.parse().ok()
 }

@@ -8,10 +8,12 @@ use std::arch::{asm, global_asm};
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::hash::BuildHasher;
+use std::mem::MaybeUninit;
 
 use foldhash::quality::FixedState;
-use gpumem_ledger::Weight;
 use gpumem_ledger::sampling::Sampler;
+use gpumem_ledger::{ThreadId, Weight};
+use gpumem_record::Space;
 
 use super::kernel;
 
@@ -21,14 +23,42 @@ pub struct Thread {
     sampler: Cell<Sampler>,
     random_state: Cell<u64>,
     inside: Cell<bool>,
-    /// The exit report is being written, perhaps from a signal handler that interrupted `malloc`.
+    /// A record or report is being written, perhaps from a signal handler that interrupted `malloc`.
     pub reporting: Cell<bool>,
     pub in_runtime_call: Cell<bool>,
     pub in_driver_call: Cell<bool>,
     /// The last address that the driver was seen to give this thread.
     pub last_from_driver: Cell<u64>,
+    /// The TensorFlow allocator that is looking for a tensor in its slabs, or zero.
+    pub slab_allocator: Cell<usize>,
+    pub took_slab: Cell<bool>,
+    /// A TensorFlow allocator that has no slab is asking the driver for a tensor.
+    pub in_tensor_allocator: Cell<bool>,
+    /// What one of those allocators was last refused.
+    pub refused: ZeroedOption<Space>,
+    /// Where TensorFlow notes this thread's current op.
+    pub annotations: Cell<[usize; 2]>,
     /// The lowest and highest page of this thread's stack that are known to be readable.
     pub stack_pages: Cell<[usize; 2]>,
+}
+
+/// An `Option` that is `None` when it is all zeros, which Rust's own does not promise.
+#[repr(C)]
+pub struct ZeroedOption<T: Copy> {
+    is_some: Cell<bool>,
+    value: Cell<MaybeUninit<T>>,
+}
+
+impl<T: Copy> ZeroedOption<T> {
+    pub fn set(&self, value: T) {
+        self.value.set(MaybeUninit::new(value));
+        self.is_some.set(true);
+    }
+
+    pub fn take(&self) -> Option<T> {
+        // SAFETY: the flag is set only after the value.
+        self.is_some.take().then(|| unsafe { self.value.get().assume_init() })
+    }
 }
 
 global_asm!(
@@ -97,6 +127,10 @@ impl Thread {
         self.sampler.set(sampler);
         self.random_state.set(random.get_seed());
         weight
+    }
+
+    pub fn id(&self) -> ThreadId {
+        ThreadId(std::ptr::from_ref(self).addr())
     }
 
     pub fn is_inside(&self) -> bool {

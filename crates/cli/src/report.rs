@@ -28,7 +28,8 @@ enum Format {
 }
 
 pub fn report(arguments: &Arguments) -> Result<ExitCode> {
-    let run = store::load(&arguments.run)?;
+    let mut run = store::load(&arguments.run)?;
+    gpumem_report::resolve_unfinished(&mut run);
     let report = Report::new(&run);
     let text = match arguments.format {
         Format::Text => report.to_text(Some(&run.path)),

@@ -1,55 +1,31 @@
 //! The sums and history of every callsite and every space.
 
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
 
-use foldhash::fast::FixedState;
-use gpumem_record::{
-    Callsite, NativeFrame, PythonFrameId, Record, Space, SpaceTotals, Stack, Totals,
-};
-use hashbrown::HashTable;
+use gpumem_record::{Failure, Gauge, Holder, Levels, Peak, Record, Space, Tensor, Totals, Usage};
 
-use crate::Weight;
+use crate::callsites::Callsites;
 use crate::history::{self, Clock};
+use crate::usage::Meter;
+use crate::{CallsiteId, StackRef, Steps, Weight};
 
-/// Past this many callsites, new ones keep only the frames that name the culprit.
-const MAX_WHOLE_STACKS: usize = 20_000;
-/// Past this many, new ones keep no frames. Their bytes still count.
-const MAX_CALLSITES: usize = 40_000;
-const SHORT_NATIVE_FRAMES: usize = 6;
-
-/// A stack as it was just captured.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct StackRef<'a> {
-    pub native: &'a [NativeFrame],
-    pub python: &'a [PythonFrameId],
-    /// The part of `python` to keep if the stack must be shortened.
-    pub user_line: &'a [PythonFrameId],
-    pub warm_up: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct CallsiteId(u32);
+/// A failure keeps this many of the callsites that held the most.
+const MAX_HOLDERS: usize = 512;
 
 /// Bytes that stand against a callsite until they are refunded.
 #[derive(Debug, PartialEq)]
 #[must_use]
 pub struct Charge {
-    callsite: CallsiteId,
+    pub callsite: CallsiteId,
     weight: Weight,
 }
 
 #[derive(Debug, Default)]
 pub struct Accounts {
-    callsites: Vec<Callsite>,
-    by_stack: HashTable<(u64, CallsiteId)>,
-    spaces: BTreeMap<Space, SpaceTotals>,
+    callsites: Callsites,
+    spaces: BTreeMap<Space, Meter>,
     clock: Clock,
-    shortened_stacks: u64,
-}
-
-impl StackRef<'_> {
-    pub const WARM_UP: Self = Self { native: &[], python: &[], user_line: &[], warm_up: true };
+    steps: Steps,
 }
 
 impl Charge {
@@ -90,22 +66,26 @@ impl Accounts {
         now_ns: u64,
     ) -> Charge {
         if stack.warm_up {
-            self.clock.skip(now_ns);
-        } else if self.clock.tick(now_ns) {
-            self.callsites.iter_mut().for_each(|site| history::halve(&mut site.history));
+            self.clock.skip(now_ns)
+        } else {
+            self.tick(now_ns)
         }
-        let callsite = self.callsite(space, stack);
+        let callsite = self.callsites.find(space, stack);
         let mut elsewhere = old;
         let in_place = elsewhere.take_if(|old| old.callsite == callsite);
         if let Some(old) = elsewhere {
             self.refund(old);
         }
-        self.post(callsite, 1, |totals| {
+        let is_peak = self.post(callsite, 1, |totals| {
             if let Some(old) = &in_place {
                 subtract(totals, old.weight);
             }
             add(totals, weight);
         });
+        if is_peak {
+            let moment = self.steps.moment(now_ns);
+            self.usage(space).peak = Some(Peak { callsite: callsite.0, moment });
+        }
         Charge { callsite, weight }
     }
 
@@ -114,74 +94,111 @@ impl Accounts {
         self.post(charge.callsite, 0, |totals| subtract(totals, charge.weight));
     }
 
+    /// Keeps what `read` returns if this is the largest tensor of its callsite so far.
+    pub fn note_tensor(&mut self, charge: &Charge, read: impl FnOnce() -> Option<Tensor>) {
+        if let Some(entry) = self.callsites.get_mut(charge.callsite)
+            && entry
+                .site
+                .tensor
+                .as_ref()
+                .is_none_or(|known| known.bytes < charge.weight.block_bytes())
+            && let Some(tensor) = read()
+        {
+            entry.site.tensor = Some(tensor);
+        }
+    }
+
     pub fn space_of(&self, charge: &Charge) -> Option<Space> {
-        self.callsites.get(charge.callsite.0 as usize).map(|site| site.space)
+        self.callsites.get(charge.callsite).map(|site| site.space)
     }
 
     pub fn live_bytes(&self, space: Space) -> u64 {
-        self.spaces.get(&space).map_or(0, |space| space.totals.live_bytes)
+        self.levels(space).get(Gauge::Live)
     }
 
-    /// Notes how much the driver or kernel has given a space.
-    pub fn set_reserved(&mut self, space: Space, bytes: u64) {
-        let space = self.spaces.entry(space).or_default();
-        space.reserved_bytes = bytes;
-        space.peak_reserved_bytes = space.peak_reserved_bytes.max(bytes);
+    pub fn levels(&self, space: Space) -> &Levels {
+        static UNUSED: Levels = Levels(Vec::new());
+        self.spaces.get(&space).map_or(&UNUSED, |meter| &meter.usage.levels)
+    }
+
+    pub fn spaces(&self) -> impl Iterator<Item = Space> {
+        self.spaces.keys().copied()
+    }
+
+    pub fn usage(&mut self, space: Space) -> &mut Usage {
+        &mut self.spaces.entry(space).or_default().usage
+    }
+
+    /// Notes figures that the driver or kernel gave at one moment.
+    pub fn read(&mut self, space: Space, readings: &[(Gauge, u64)]) {
+        self.spaces.entry(space).or_default().read(space, readings, self.clock.current());
+    }
+
+    /// Counts an event, such as memory that came with no allocation call.
+    pub fn tick(&mut self, now_ns: u64) {
+        if self.clock.tick(now_ns, self.steps.counts()) {
+            let of_gauges = self.spaces.values_mut().flat_map(|meter| &mut meter.usage.histories);
+            self.callsites.histories().chain(of_gauges).for_each(history::halve);
+        }
+    }
+
+    /// Runs something that may begin a step, and so end the step in which a peak fell.
+    pub fn count_steps(&mut self, count: impl FnOnce(&mut Steps)) {
+        count(&mut self.steps);
+        for peak in self.spaces.values_mut().filter_map(|meter| meter.usage.peak.as_mut()) {
+            self.steps.complete(&mut peak.moment);
+        }
+    }
+
+    /// Describes a request that has just failed.
+    pub fn failure(&mut self, space: Space, stack: StackRef, bytes: u64, now_ns: u64) -> Failure {
+        let callsite = self.callsites.find(space, stack).0;
+        let mut holders: Vec<_> = (0..)
+            .zip(self.callsites.iter())
+            .filter(|(_, site)| site.space == space && site.totals.live_bytes > 0)
+            .map(|(callsite, site)| Holder {
+                callsite,
+                bytes: site.totals.live_bytes,
+                blocks: site.totals.live_blocks,
+            })
+            .collect();
+        holders.sort_unstable_by_key(|holder| std::cmp::Reverse(holder.bytes));
+        holders.truncate(MAX_HOLDERS);
+        let (moment, levels) = (self.steps.moment(now_ns), self.usage(space).levels.clone());
+        Failure { callsite, bytes, moment, count: 1, levels, holders, ..Failure::default() }
+    }
+
+    /// Whether two callsites are one loop's, or one function's first and second try.
+    pub fn are_alike(&self, a: CallsiteId, b: CallsiteId) -> bool {
+        self.callsites.get(a).zip(self.callsites.get(b)).is_some_and(|(a, b)| {
+            let (ours, theirs) = (&a.stack.native, &b.stack.native);
+            a.stack.python == b.stack.python
+                && ours.len() == theirs.len()
+                && ours.iter().zip(theirs).filter(|(a, b)| a != b).count() <= 1
+        })
     }
 
     /// Copies the accounts into a record.
     pub fn export(&self, record: &mut Record) {
-        record.callsites = self.callsites.clone();
-        record.spaces = self.spaces.clone();
+        self.callsites.export(record, |space| self.spaces.get(&space).map_or(0, |m| m.peaks));
+        record.spaces =
+            self.spaces.iter().map(|(&space, meter)| (space, meter.usage.clone())).collect();
         record.periods = self.clock.periods.clone();
-        record.coverage.shortened_stacks += self.shortened_stacks;
+        record.process.steps = self.steps.counts();
     }
 
-    fn post(&mut self, callsite: CallsiteId, events: u32, change: impl Fn(&mut Totals)) {
-        let Some(site) = self.callsites.get_mut(callsite.0 as usize) else { return };
+    /// Returns whether the change took its space to a new peak.
+    fn post(&mut self, callsite: CallsiteId, events: u32, change: impl Fn(&mut Totals)) -> bool {
+        let Some(entry) = self.callsites.get_mut(callsite) else { return false };
+        let (meter, period) =
+            (self.spaces.entry(entry.site.space).or_default(), self.clock.current());
+        entry.catch_up(meter.peaks);
+        let site = &mut entry.site;
         let before = site.totals.live_bytes;
         change(&mut site.totals);
-        change(&mut self.spaces.entry(site.space).or_default().totals);
         let after = site.totals.live_bytes;
-        history::note(&mut site.history, self.clock.current(), before, after, events);
-    }
-
-    fn callsite(&mut self, space: Space, stack: StackRef) -> CallsiteId {
-        if let Some(id) = self.intern(space, stack, MAX_WHOLE_STACKS) {
-            return id;
-        }
-        self.shortened_stacks += 1;
-        let kept = if stack.user_line.is_empty() { SHORT_NATIVE_FRAMES } else { 0 };
-        let native = stack.native.get(..kept).unwrap_or(stack.native);
-        let short = StackRef { native, python: stack.user_line, ..stack };
-        let empty = StackRef { warm_up: stack.warm_up, ..StackRef::default() };
-        self.intern(space, short, MAX_CALLSITES)
-            .or_else(|| self.intern(space, empty, usize::MAX))
-            .unwrap_or(CallsiteId(u32::MAX))
-    }
-
-    /// Finds a callsite, or adds it if there are fewer than `room`.
-    fn intern(&mut self, space: Space, stack: StackRef, room: usize) -> Option<CallsiteId> {
-        let StackRef { native, python, warm_up, .. } = stack;
-        let hash = FixedState::default().hash_one((space, native, python, warm_up));
-        let known = self.by_stack.find(hash, |&(other, id)| {
-            other == hash
-                && self.callsites.get(id.0 as usize).is_some_and(|site| {
-                    let Stack { native: a, python: b, warm_up: c } = &site.stack;
-                    site.space == space && a == native && b == python && *c == warm_up
-                })
-        });
-        if let Some(&(_, id)) = known {
-            return Some(id);
-        }
-        if self.callsites.len() >= room {
-            return None;
-        }
-        let id = CallsiteId(self.callsites.len() as u32);
-        let stack = Stack { native: native.to_vec(), python: python.to_vec(), warm_up };
-        self.callsites.push(Callsite { space, stack, totals: Totals::default(), history: vec![] });
-        self.by_stack.insert_unique(hash, (hash, id), |entry| entry.0);
-        Some(id)
+        history::note(&mut site.history, period, before, after, events);
+        meter.post(site.space, site.stack.tags.kind, [before, after], period, change)
     }
 }
 
@@ -209,9 +226,10 @@ fn subtract(totals: &mut Totals, weight: Weight) {
 
 #[cfg(test)]
 mod tests {
-    use gpumem_record::ModuleId;
+    use gpumem_record::{Kind, ModuleId, NativeFrame, Tags};
 
     use super::*;
+    use crate::callsites::{MAX_CALLSITES, MAX_WHOLE_STACKS};
     use crate::history::MAX_PERIODS;
 
     fn export(accounts: &Accounts) -> Record {
@@ -236,6 +254,26 @@ mod tests {
         assert_eq!(record.periods.iter().map(|period| period.events).sum::<u64>(), 600_000);
         assert!(history.is_sorted_by(|a, b| a.low_bytes < b.low_bytes));
         assert_eq!(history.last().map(|p| (p.end_bytes, p.high_bytes)), Some((300_000, 301_000)));
+    }
+
+    #[test]
+    fn tensors_are_not_added_to_their_slab_and_the_peak_is_itemised() {
+        let (mut accounts, space) = (Accounts::default(), Space::Device(0));
+        let charge = |accounts: &mut Accounts, kind, bytes| {
+            let stack = StackRef { tags: Tags { kind, ..Tags::default() }, ..StackRef::default() };
+            accounts.charge(space, stack, Weight::exact(bytes), 0)
+        };
+        let _slab = charge(&mut accounts, Kind::Slab, 1000);
+        let tensor = charge(&mut accounts, Kind::Carved, 300);
+        let _early = charge(&mut accounts, Kind::Block, 50);
+        accounts.refund(tensor);
+        let _late = charge(&mut accounts, Kind::Block, 70);
+        let record = export(&accounts);
+        let usage = &record.spaces[&space];
+        assert_eq!((usage.totals.peak_bytes, usage.tensors.peak_bytes), (350, 300));
+        assert_eq!((usage.served.live_bytes, usage.reserved_bytes), (1120, 1120));
+        assert_eq!(usage.fullest.free_in_slabs(), 700);
+        assert!(record.callsites[1..].iter().map(|site| site.at_peak_bytes).eq([300, 50]));
     }
 
     #[test]

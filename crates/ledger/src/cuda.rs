@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpumem_record::Space;
+use gpumem_record::{Gauge, Space};
 
 use crate::{Accounts, Charge, Map};
 
@@ -86,7 +86,7 @@ impl CudaBlocks {
         if let Some(stale) = self.blocks.insert(key, block) {
             self.settle(accounts, stale);
         }
-        self.update_reserved(accounts, space);
+        self.update_idle(accounts, space);
     }
 
     pub fn take(&mut self, key: BlockKey) -> Option<Block> {
@@ -128,25 +128,22 @@ impl CudaBlocks {
         if let Some(pool) = self.pools.get_mut(&pool) {
             pool.reserved_bytes = bytes;
             let space = pool.space;
-            self.update_reserved(accounts, space);
+            self.update_idle(accounts, space);
         }
     }
 
     /// Forgets a destroyed pool. Blocks that outlive it count as reserved on their own.
     pub fn remove_pool(&mut self, accounts: &mut Accounts, pool: Pool) {
         if let Some(pool) = self.pools.remove(&pool) {
-            self.update_reserved(accounts, pool.space);
+            self.update_idle(accounts, pool.space);
         }
     }
 
-    pub fn create(&mut self, accounts: &mut Accounts, handle: MemoryHandle, charge: Charge) {
+    pub fn create(&mut self, handle: MemoryHandle, charge: Charge) {
         self.created += 1;
-        let (id, space) = (PhysicalId(self.created), accounts.space_of(&charge));
+        let id = PhysicalId(self.created);
         self.physical.insert(id, Physical { charge, references: 1 });
         self.handles.insert(handle, (id, 1));
-        if let Some(space) = space {
-            self.update_reserved(accounts, space);
-        }
     }
 
     /// Adds a mapping. Handles imported from another process are that process's memory.
@@ -217,15 +214,14 @@ impl CudaBlocks {
         let space = accounts.space_of(&charge);
         accounts.refund(charge);
         if let Some(space) = space {
-            self.update_reserved(accounts, space);
+            self.update_idle(accounts, space);
         }
     }
 
-    /// Reserved bytes are the live ones, plus what pools keep idle.
-    fn update_reserved(&self, accounts: &mut Accounts, space: Space) {
+    fn update_idle(&self, accounts: &mut Accounts, space: Space) {
         let pools = self.pools.values().filter(|pool| pool.space == space);
         let idle: u64 = pools.map(|pool| pool.reserved_bytes.saturating_sub(pool.live_bytes)).sum();
-        accounts.set_reserved(space, accounts.live_bytes(space).saturating_add(idle));
+        accounts.read(space, &[(Gauge::PoolIdle, idle)]);
     }
 }
 
@@ -246,7 +242,7 @@ mod tests {
         let handle = MemoryHandle(7);
         for (address, bytes) in [(0x1000, 100), (0x2000, 30)] {
             let charge = charge(&mut accounts, bytes);
-            blocks.create(&mut accounts, handle, charge);
+            blocks.create(handle, charge);
             blocks.map(DevicePtr(address), bytes, handle);
             let id = blocks.take_handle(handle).unwrap();
             blocks.drop_reference(&mut accounts, id);

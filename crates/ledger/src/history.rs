@@ -4,7 +4,7 @@
 //! millisecond gets as many points as one that lasts a week. When the axis is full, neighbours
 //! merge.
 
-use gpumem_record::{Period, Point};
+use gpumem_record::{BySource, Period, Point};
 
 pub(crate) const MAX_PERIODS: usize = 128;
 
@@ -42,7 +42,7 @@ impl Clock {
 
     /// Counts one allocation. If this merged the periods, every history must be [`halve`]d.
     #[must_use]
-    pub fn tick(&mut self, now_ns: u64) -> bool {
+    pub fn tick(&mut self, now_ns: u64, steps: BySource<u64>) -> bool {
         let last = self.periods[self.periods.len() - 1];
         let ended = last.events >= self.events_per_period || last.busy_ns >= self.ns_per_period;
         let merged = ended && self.periods.len() == MAX_PERIODS;
@@ -57,6 +57,7 @@ impl Clock {
             period.events += 1;
             period.busy_ns += gap.min(LONGEST_GAP_NS);
             period.end_ns = now_ns;
+            period.steps = steps;
         }
         merged
     }
@@ -65,7 +66,7 @@ impl Clock {
         let join = |a: Period, b: &Period| Period {
             events: a.events + b.events,
             busy_ns: a.busy_ns + b.busy_ns,
-            end_ns: b.end_ns,
+            ..*b
         };
         let whole = self.periods.iter().fold(Period::default(), join);
         self.periods = self.periods.chunks_exact(2).map(|pair| join(pair[0], &pair[1])).collect();

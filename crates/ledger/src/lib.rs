@@ -1,21 +1,38 @@
 //! Who allocated what, and when. Nothing here knows about hooks, threads or locks.
 //!
-//! [`Accounts`] keeps the sums and history of each callsite. [`Mappings`] and [`CudaBlocks`] know
-//! which [`Charge`] to give back when an address or handle is released.
+//! [`Accounts`] keeps the sums and history of each callsite. [`Mappings`], [`CudaBlocks`] and
+//! [`Slabs`] know which [`Charge`] to give back when an address or handle is released.
 #![forbid(unsafe_code)]
 
 mod accounts;
+mod callsites;
 mod cuda;
+mod definitions;
+mod failures;
 mod history;
+mod labels;
 mod mappings;
 mod python_frames;
+mod retention;
 pub mod sampling;
+mod slabs;
+mod stages;
+mod steps;
+mod usage;
 
-pub use accounts::{Accounts, Charge, StackRef};
+pub use accounts::{Accounts, Charge};
+pub use callsites::{CallsiteId, StackRef};
 pub use cuda::{Block, BlockKey, Context, CudaBlocks, DevicePtr, Lifetime, MemoryHandle, Pool};
+pub use definitions::{Definitions, GraphId};
+pub use failures::{Failures, ThreadId};
+pub use labels::Labels;
 pub use mappings::Mappings;
-pub use python_frames::PythonFrames;
+pub use python_frames::{PythonFrames, PythonStack};
+pub use retention::Retention;
 pub use sampling::Weight;
+pub use slabs::{Allocator, Slabs};
+pub use stages::{Handle, Stages};
+pub use steps::Steps;
 
 /// A hash map with a fixed seed: the standard one takes its seed from thread-local storage.
 pub type Map<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;

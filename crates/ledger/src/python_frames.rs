@@ -1,6 +1,6 @@
 //! Interns Python frames, and turns a walk over them into the stack that is kept.
 
-use gpumem_record::{NativeFrame, Origin, PythonFrame, PythonFrameId, Record};
+use gpumem_record::{NativeFrame, Origin, PythonFrame, PythonFrameId, Record, Tags};
 
 use crate::{Map, StackRef};
 
@@ -18,22 +18,58 @@ struct Known {
     origin: Origin,
 }
 
+/// A finished walk, innermost frame first.
+#[derive(Clone, Debug, Default)]
+pub struct PythonStack {
+    frames: Vec<PythonFrameId>,
+    user_line: Option<PythonFrameId>,
+    is_warm_up: bool,
+}
+
 #[derive(Debug, Default)]
 pub struct PythonFrames {
     ids: Map<PythonFrame, PythonFrameId>,
+    frames: Vec<(PythonFrame, Origin)>,
     by_fingerprint: Map<u64, Option<Known>>,
-    walk: Vec<PythonFrameId>,
-    user_line: Option<PythonFrameId>,
-    importing: bool,
+    walk: PythonStack,
     shortened: bool,
     shortened_stacks: u64,
+}
+
+impl PythonStack {
+    /// Whether the thread was running no Python code at all.
+    pub fn is_empty(&self) -> bool {
+        self.frames.is_empty() && !self.is_warm_up
+    }
+
+    pub fn frames(&self) -> &[PythonFrameId] {
+        &self.frames
+    }
+
+    pub fn user_line(&self) -> Option<PythonFrameId> {
+        self.user_line
+    }
+
+    /// Joins it to the native frames inside it.
+    pub fn around<'a>(&'a self, native: &'a [NativeFrame], tags: Tags) -> StackRef<'a> {
+        if self.is_warm_up {
+            return StackRef::without_frames(true, tags);
+        }
+        let user_line = self.user_line.as_slice();
+        StackRef { native, python: &self.frames, user_line, warm_up: false, tags }
+    }
 }
 
 impl PythonFrames {
     /// Starts a new walk.
     pub fn begin(&mut self) {
-        self.walk.clear();
-        (self.user_line, self.importing, self.shortened) = (None, false, false);
+        self.walk.frames.clear();
+        (self.walk.user_line, self.walk.is_warm_up, self.shortened) = (None, false, false);
+    }
+
+    /// Ends a walk that found the interpreter starting or shutting down.
+    pub fn end_as_warm_up(&mut self) {
+        self.walk.is_warm_up = true;
     }
 
     /// Adds the next frame outwards, and returns whether the rest are wanted. `describe` is called
@@ -46,8 +82,8 @@ impl PythonFrames {
         let Some(Known { id, origin }) = self.look_up(fingerprint, describe) else { return true };
         // The user's own module may do all its work while it is imported, so only an importer
         // inside the user's innermost line makes this an import.
-        if origin == Origin::Importer && self.user_line.is_none() {
-            self.importing = true;
+        if origin == Origin::Importer && self.walk.user_line.is_none() {
+            self.walk.is_warm_up = true;
             return false;
         }
         let Some(id) = id else {
@@ -55,35 +91,36 @@ impl PythonFrames {
             return true;
         };
         if origin == Origin::User {
-            self.user_line.get_or_insert(id);
+            self.walk.user_line.get_or_insert(id);
         }
-        if self.walk.len() < INNER_FRAMES || matches!(origin, Origin::User | Origin::Unfiled) {
-            self.walk.push(id);
+        let frames = &mut self.walk.frames;
+        if frames.len() < INNER_FRAMES || !matches!(origin, Origin::Library | Origin::Importer) {
+            frames.push(id);
         }
-        self.walk.len() < MAX_DEPTH
+        frames.len() < MAX_DEPTH
     }
 
-    /// The finished walk, joined to the native frames inside it.
-    pub fn stack<'a>(&'a self, native: &'a [NativeFrame]) -> StackRef<'a> {
-        if self.importing {
-            return StackRef::WARM_UP;
-        }
-        StackRef {
-            native,
-            python: &self.walk,
-            user_line: self.user_line.as_slice(),
-            warm_up: false,
-        }
+    /// The last walk.
+    pub fn stack(&self) -> &PythonStack {
+        &self.walk
     }
 
-    /// Copies the frames that the record's callsites use into it.
+    pub fn get(&self, id: PythonFrameId) -> Option<&(PythonFrame, Origin)> {
+        self.frames.get(id.0 as usize)
+    }
+
+    /// The id of a frame, if it is the user's own and there is room for it.
+    pub fn add_users(&mut self, frame: PythonFrame) -> Option<PythonFrameId> {
+        (frame.origin() == Origin::User).then(|| self.intern(frame).id)?
+    }
+
+    /// Copies the frames that the record uses into it.
     pub fn export(&self, record: &mut Record) {
-        let mut used = vec![false; self.ids.len()];
-        for id in record.callsites.iter().flat_map(|site| &site.stack.python) {
-            used[id.0 as usize] = true;
-        }
-        let frames = self.ids.iter().filter(|(_, id)| used[id.0 as usize]);
-        record.python_frames = frames.map(|(frame, &id)| (id, frame.clone())).collect();
+        let mut used = vec![false; self.frames.len()];
+        record.used_frames().for_each(|id| used[id.0 as usize] = true);
+        let frames = (0..).zip(&self.frames).filter(|(id, _)| used[*id as usize]);
+        record.python_frames =
+            frames.map(|(id, (frame, _))| (PythonFrameId(id), frame.clone())).collect();
         record.coverage.shortened_stacks += self.shortened_stacks;
     }
 
@@ -106,11 +143,12 @@ impl PythonFrames {
     fn intern(&mut self, frame: PythonFrame) -> Known {
         let (origin, count) = (frame.origin(), self.ids.len());
         let room = if origin == Origin::User { 2 * MAX_LIBRARY_FRAMES } else { MAX_LIBRARY_FRAMES };
-        let id = if count < room {
-            Some(*self.ids.entry(frame).or_insert(PythonFrameId(count as u32)))
-        } else {
-            self.ids.get(&frame).copied()
-        };
+        let id = self.ids.get(&frame).copied().or_else(|| {
+            (count < room).then(|| {
+                self.frames.push((frame.clone(), origin));
+                *self.ids.entry(frame).or_insert(PythonFrameId(count as u32))
+            })
+        });
         Known { id, origin }
     }
 }
@@ -138,14 +176,14 @@ mod tests {
 
     #[test]
     fn importing_a_library_is_warm_up_but_being_imported_is_not() {
-        assert!(walk(&[LIBRARY, IMPORTER, USER]).stack(&[]).warm_up);
-        assert!(!walk(&[LIBRARY, USER, IMPORTER, USER]).stack(&[]).warm_up);
+        assert!(walk(&[LIBRARY, IMPORTER, USER]).stack().is_warm_up);
+        assert!(!walk(&[LIBRARY, USER, IMPORTER, USER]).stack().is_warm_up);
     }
 
     #[test]
     fn the_users_line_survives_any_depth_of_library_frames() {
         let frames = walk(&[&[LIBRARY; 500][..], &[USER]].concat());
-        let stack = frames.stack(&[]);
+        let stack = frames.stack().around(&[], Tags::default());
         assert_eq!(stack.python.len(), INNER_FRAMES + 1);
         assert_eq!(stack.user_line, &stack.python[INNER_FRAMES..]);
     }

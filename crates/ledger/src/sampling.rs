@@ -18,6 +18,11 @@ impl Weight {
         Self { bytes, blocks: 1.0, variance: 0.0 }
     }
 
+    /// The size of the block itself, which for a sampled one is only near.
+    pub fn block_bytes(self) -> u64 {
+        (self.bytes as f64 / f64::from(self.blocks)).round() as u64
+    }
+
     fn sampled(size: u64, mean_bytes: u64) -> Self {
         let chance = -(-(size as f64) / mean_bytes as f64).exp_m1();
         let bytes = size as f64 / chance;

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use crate::Record;
+use crate::{LabelId, Point, Record};
 
 /// The version that this build writes, and the newest that it reads.
 pub const VERSION: u32 = 1;
@@ -55,25 +55,43 @@ pub fn decode(mut source: impl Read) -> Result<Record, FormatError> {
     }
     let record = rmp_serde::from_slice(&body).map_err(|e| FormatError::Corrupt(e.to_string()))?;
     if !references_hold(&record) {
-        return Err(FormatError::Corrupt("a callsite refers to something that is missing".into()));
+        return Err(FormatError::Corrupt("it refers to something that is missing".into()));
     }
     Ok(record)
 }
 
 fn references_hold(record: &Record) -> bool {
-    record.callsites.iter().all(|site| {
-        let modules = record.modules.len();
-        site.stack.native.iter().all(|frame| usize::from(frame.module().0) < modules)
-            && site.stack.python.iter().all(|id| record.python_frames.contains_key(id))
-            && site.history.is_sorted_by(|a, b| a.period < b.period)
-            && site.history.iter().all(|point| usize::from(point.period) < record.periods.len())
-    })
+    let is_history = |history: &Vec<Point>| {
+        history.is_sorted_by(|a, b| a.period < b.period)
+            && history.iter().all(|point| usize::from(point.period) < record.periods.len())
+    };
+    let (stacks, usages) =
+        (record.callsites.iter().map(|site| &site.stack), record.spaces.values());
+    let mut modules = stacks.clone().flat_map(|stack| &stack.native).map(|frame| frame.module());
+    let mut labels = stacks
+        .flat_map(|stack| [stack.tags.op, stack.tags.function])
+        .chain(record.definitions.iter().flat_map(|d| [Some(d.op), Some(d.op_type), d.function]))
+        .chain(record.traces.iter().map(|trace| Some(trace.function)))
+        .chain(record.stages.iter().map(|stage| Some(stage.op)))
+        .flatten();
+    let holders = record.failures.iter().flat_map(|failure| &failure.holders);
+    let mut callsites = (record.failures.iter().map(|failure| failure.callsite))
+        .chain(holders.map(|holder| holder.callsite))
+        .chain(usages.clone().filter_map(|usage| Some(usage.peak?.callsite)));
+
+    modules.all(|module| usize::from(module.0) < record.modules.len())
+        && labels.all(|LabelId(index)| (index as usize) < record.labels.len())
+        && callsites.all(|index| (index as usize) < record.callsites.len())
+        && record.used_frames().all(|id| record.python_frames.contains_key(id))
+        && record.callsites.iter().map(|site| &site.history).all(is_history)
+        && usages.flat_map(|usage| &usage.histories).all(is_history)
+        && (0..).zip(&record.stages).all(|(own, stage)| stage.inputs.iter().all(|&i| i < own))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Callsite, Period, Point, Space};
+    use crate::{Callsite, Period, Space};
 
     fn sample() -> Record {
         let site = Callsite {
@@ -81,6 +99,8 @@ mod tests {
             stack: Default::default(),
             totals: Default::default(),
             history: vec![Point { end_bytes: 5, ..Default::default() }],
+            at_peak_bytes: 5,
+            tensor: None,
         };
         Record { periods: vec![Period::default()], callsites: vec![site], ..Default::default() }
     }

@@ -5,6 +5,10 @@ pub mod format;
 mod model;
 mod stack;
 pub mod store;
+mod tensorflow;
+mod usage;
 
 pub use model::*;
 pub use stack::*;
+pub use tensorflow::*;
+pub use usage::*;

@@ -7,20 +7,31 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Module, NativeFrame, PythonFrame, PythonFrameId, Stack, Symbol};
+use crate::{
+    BySource, Definition, Failure, LabelId, Module, NativeFrame, PythonFrame, PythonFrameId, Stack,
+    Stage, Symbol, Tensor, Trace, Usage,
+};
 
 /// One process's ledgers at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     pub process: Process,
     pub coverage: Coverage,
-    pub spaces: BTreeMap<Space, SpaceTotals>,
+    pub spaces: BTreeMap<Space, Usage>,
     /// The time axis that every callsite's history shares, oldest first.
     pub periods: Vec<Period>,
     pub callsites: Vec<Callsite>,
     pub modules: Vec<Module>,
     pub python_frames: BTreeMap<PythonFrameId, PythonFrame>,
     pub names: Names,
+    pub labels: Vec<String>,
+    pub definitions: Vec<Definition>,
+    pub traces: Vec<Trace>,
+    pub stages: Vec<Stage>,
+    /// Oldest first.
+    pub failures: Vec<Failure>,
+    /// The patterns of `GPUMEM_SUPPRESS`.
+    pub suppressions: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -32,6 +43,9 @@ pub struct Process {
     pub name: String,
     pub started_unix_ns: u64,
     pub elapsed_ns: u64,
+    /// False in a record that was written while the process ran.
+    pub has_ended: bool,
+    pub steps: BySource<u64>,
 }
 
 /// What was looked at, and what was not.
@@ -43,6 +57,10 @@ pub struct Coverage {
     pub sample_bytes: u64,
     pub cuda_seen: bool,
     pub tensorflow_seen: bool,
+    /// The driver's figures were asked for, whether or not it gave any.
+    pub devices_were_read: bool,
+    /// False if `malloc` is not glibc's, so that what it keeps is not known.
+    pub retention_is_known: bool,
     /// The interpreter's version, if there was one.
     pub python: Option<String>,
     /// Calls that made graph memory nodes, which have no entry in any ledger.
@@ -60,14 +78,6 @@ pub enum Space {
     Managed(u32),
     Pinned,
     Host,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct SpaceTotals {
-    pub totals: Totals,
-    /// What the driver gave or, for the host, the resident set.
-    pub reserved_bytes: u64,
-    pub peak_reserved_bytes: u64,
 }
 
 /// Running sums for a callsite or a space. Sampled blocks count at their estimated weight.
@@ -94,6 +104,8 @@ pub struct Period {
     pub busy_ns: u64,
     /// When its last allocation was made, from the start of the process.
     pub end_ns: u64,
+    /// The steps that had begun by then.
+    pub steps: BySource<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -103,9 +115,13 @@ pub struct Callsite {
     pub totals: Totals,
     /// One point for each period in which live bytes changed, oldest first.
     pub history: Vec<Point>,
+    /// Its live bytes when those of its space were at their peak.
+    pub at_peak_bytes: u64,
+    /// The largest tensor of known shape that it allocated.
+    pub tensor: Option<Tensor>,
 }
 
-/// A callsite's live bytes during one period.
+/// A callsite's live bytes, or a gauge, during one period.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Point {
     pub period: u16,
@@ -123,6 +139,25 @@ pub struct Names {
     /// The functions at each address that was looked up, innermost inlined call first.
     pub symbols: BTreeMap<NativeFrame, Vec<Symbol>>,
     pub source_lines: BTreeMap<(crate::FilePath, u32), Option<String>>,
+}
+
+impl Record {
+    pub fn label(&self, id: LabelId) -> &str {
+        &self.labels[id.0 as usize]
+    }
+
+    pub fn callsite(&self, index: u32) -> &Callsite {
+        &self.callsites[index as usize]
+    }
+
+    /// Every use of a Python frame.
+    pub fn used_frames(&self) -> impl Iterator<Item = &PythonFrameId> {
+        let in_stacks = self.callsites.iter().flat_map(|site| &site.stack.python);
+        in_stacks
+            .chain(self.definitions.iter().flat_map(|definition| &definition.lines))
+            .chain(self.traces.iter().flat_map(|trace| &trace.line))
+            .chain(self.stages.iter().flat_map(|stage| &stage.line))
+    }
 }
 
 impl Totals {

@@ -6,6 +6,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::LabelId;
+
 /// Where an allocation was made. Both lists are innermost first. When there are Python frames,
 /// the native ones end where the interpreter's loop begins.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -14,6 +16,44 @@ pub struct Stack {
     pub python: Vec<PythonFrameId>,
     /// Made by an import, or by the interpreter's start-up or shutdown. Such stacks are not kept.
     pub warm_up: bool,
+    pub tags: Tags,
+}
+
+/// What tells callsites apart, besides their frames.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Tags {
+    pub kind: Kind,
+    pub caller: Caller,
+    /// The TensorFlow op that was running.
+    pub op: Option<LabelId>,
+    /// The `tf.function` that was running.
+    pub function: Option<LabelId>,
+}
+
+/// What was allocated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Kind {
+    #[default]
+    Block,
+    Mapping,
+    /// A tensor that the driver or the heap served.
+    Tensor,
+    /// A tensor inside a slab.
+    Carved,
+    /// What TensorFlow's allocator takes in order to carve tensors from it.
+    Slab,
+}
+
+/// Whose Python frames a stack has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Caller {
+    /// The allocating thread's.
+    #[default]
+    Own,
+    /// Those of the one thread that was waiting for TensorFlow.
+    Waiting,
+    /// Those of a thread that called TensorFlow at about that time.
+    Inferred,
 }
 
 /// An index into the record's modules.
@@ -63,8 +103,16 @@ pub enum Origin {
     User,
     /// `<string>` and the like: the user's under `python -c`, but also what dataclasses generate.
     Unfiled,
+    /// Code that AutoGraph wrote in place of a function, which may be the user's.
+    Generated,
     Library,
     Importer,
+}
+
+impl Kind {
+    pub fn is_tensor(self) -> bool {
+        matches!(self, Self::Tensor | Self::Carved)
+    }
 }
 
 impl NativeFrame {
@@ -130,7 +178,9 @@ impl PythonFrame {
         let standard = folders()
             .zip(folders().skip(1))
             .any(|(outer, name)| outer.starts_with(b"lib") && is_standard_library(name));
-        if installed || standard || self.file.name().starts_with(b"__autograph_generated_file") {
+        if self.file.name().starts_with(b"__autograph_generated_file") {
+            Origin::Generated
+        } else if installed || standard {
             Origin::Library
         } else {
             Origin::User
@@ -165,7 +215,7 @@ mod tests {
             ("/v/lib/python3.11/site-packages/keras/src/model.py", Origin::Library),
             ("/usr/lib/python3/dist-packages/numpy/core.py", Origin::Library),
             ("/usr/lib64/python3.9/threading.py", Origin::Library),
-            ("/tmp/__autograph_generated_fileab12.py", Origin::Library),
+            ("/tmp/__autograph_generated_fileab12.py", Origin::Generated),
             ("<frozen runpy>", Origin::Library),
             ("<frozen importlib._bootstrap>", Origin::Importer),
             ("<string>", Origin::Unfiled),

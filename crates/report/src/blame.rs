@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use gpumem_record::{FilePath, Module, NativeFrame, Origin, PythonFrame, Record, Stack, Symbol};
+use gpumem_record::{
+    Callsite, FilePath, Module, NativeFrame, Origin, PythonFrame, Record, Stack, Symbol,
+};
 
 /// Libraries that manage memory of their own, by the start of their file name or by their folder.
 const FRAMEWORK_FILES: &[&str] =
@@ -142,6 +144,12 @@ pub(crate) fn native_frames<'a>(
     })
 }
 
+/// The linker's names of a callsite's native frames, as far as they were looked up.
+pub(crate) fn symbols<'a>(record: &'a Record, site: &'a Callsite) -> impl Iterator<Item = &'a str> {
+    let symbols = site.stack.native.iter().filter_map(|frame| record.names.symbols.get(frame));
+    symbols.flatten().map(|symbol| symbol.function.as_str())
+}
+
 fn python_frames<'a>(
     record: &'a Record,
     stack: &'a Stack,
@@ -156,7 +164,7 @@ pub(crate) fn blamed<'a>(record: &'a Record, stack: &'a Stack) -> Option<Frame<'
         native_frames(record, &stack.native)
             .find(|frame| frame.owner().is_some_and(wanted) && !frame.is_plumbing())
     };
-    [Origin::User, Origin::Unfiled, Origin::Library]
+    [Origin::User, Origin::Unfiled, Origin::Library, Origin::Generated]
         .into_iter()
         .find_map(line)
         .map(Frame::Python)

@@ -2,13 +2,13 @@
 
 use std::cmp::Reverse;
 
-use gpumem_record::{Callsite, Record, Space};
+use gpumem_record::{Moment, Record, Space};
 use serde::Serialize;
 
-use crate::blame::{self, Culprit, Frame};
-use crate::group::{self, Group};
-use crate::series::Axis;
-use crate::{growth, leak};
+use crate::blame::Culprit;
+use crate::failure::Shortage;
+use crate::parts::Part;
+use crate::site::Site;
 
 /// Sampling errors are stated as this many standard deviations.
 const ERROR_DEVIATIONS: f64 = 3.0;
@@ -17,8 +17,11 @@ const ERROR_DEVIATIONS: f64 = 3.0;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
+    OutOfMemory,
     Growing,
     Leaked,
+    Retained,
+    Spike,
     Steady,
     Inconclusive,
 }
@@ -26,118 +29,119 @@ pub enum Verdict {
 pub(crate) struct Finding<'a> {
     pub kind: Verdict,
     pub space: Space,
-    culprit: Culprit<'a>,
     pub bytes: u64,
     /// The sampling variance of `bytes`.
     pub variance: f64,
     pub blocks: f64,
-    pub bytes_per_minute: Option<f64>,
     pub pids: Vec<u32>,
-    /// The heaviest callsite, and the record that it is in.
-    pub site: &'a Callsite,
     pub record: &'a Record,
+    /// The group's callsites, heaviest first. There are none if no allocation call is to blame.
+    pub sites: Vec<Site<'a>>,
+    /// The part of the space that it is about, if that is not the live blocks of `sites`.
+    pub part: Option<Part>,
+    pub rate: Rate,
+    /// The lines that held the most at a failure, or whose freed blocks are retained.
+    pub shares: Vec<Share<'a>>,
+    pub detail: Detail<'a>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Rate {
+    pub bytes_per_minute: Option<f64>,
+    pub bytes_per_step: Option<f64>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Share<'a> {
+    /// Heaviest first.
+    pub sites: Vec<Site<'a>>,
+    pub bytes: u64,
+    pub blocks: f64,
+}
+
+pub(crate) enum Detail<'a> {
+    None,
+    Retained { live_bytes: u64 },
+    Spike { peak_bytes: u64, usual_bytes: u64, moment: Moment, last: Site<'a> },
+    Shortage(Box<Shortage<'a>>),
 }
 
 pub(crate) fn error_bytes(variance: f64) -> f64 {
     ERROR_DEVIATIONS * variance.sqrt()
 }
 
-/// What is wrong in one process.
-pub(crate) fn in_groups<'a>(record: &'a Record, groups: &[Group<'a>]) -> Vec<Finding<'a>> {
-    let axis = Axis::new(&record.periods);
-    groups
-        .iter()
-        .filter_map(|group| growing(record, group, &axis).or_else(|| leaked(record, group)))
-        .collect()
-}
-
-fn growing<'a>(record: &'a Record, group: &Group<'a>, axis: &Axis) -> Option<Finding<'a>> {
-    let held = |site: &Callsite| {
-        site.history.iter().map(|point| point.low_bytes).max().unwrap_or_default()
-    };
-    // Callsites that hold nothing from one period to the next add no error to the troughs.
-    let holders: Vec<_> = group.sites.iter().copied().filter(|site| held(site) > 0).collect();
-    let totals = group::sum(&holders);
-    let growth = growth::of(&group.series, axis, error_bytes(totals.peak_variance))?;
-    let (first, last) = growth.late_periods.into_inner();
-    let began_ns = record.periods[first.saturating_sub(1)].end_ns;
-    let minutes = record.periods[last].end_ns.saturating_sub(began_ns) as f64 / 60e9;
-    let rise = |site: &&Callsite| {
-        let before = site.history.iter().rfind(|point| usize::from(point.period) < first);
-        (held(site).saturating_sub(before.map_or(0, |point| point.low_bytes)), held(site))
-    };
-    Some(Finding {
-        bytes: growth.bytes,
-        variance: totals.peak_variance,
-        blocks: totals.peak_blocks
-            * (growth.bytes as f64 / totals.peak_bytes.max(1) as f64).min(1.0),
-        bytes_per_minute: (minutes > 0.0).then(|| growth.late_bytes as f64 / minutes),
-        ..Finding::new(Verdict::Growing, record, group, holders.into_iter().max_by_key(rise)?)
-    })
-}
-
-fn leaked<'a>(record: &'a Record, group: &Group<'a>) -> Option<Finding<'a>> {
-    let sites: Vec<_> =
-        group.sites.iter().copied().filter(|site| leak::is_leaked(record, site)).collect();
-    let totals = group::sum(&sites);
-    let site = sites.into_iter().max_by_key(|site| site.totals.live_bytes)?;
-    leak::is_large_enough(record, group.space, totals.live_bytes).then(|| Finding {
-        bytes: totals.live_bytes,
-        variance: totals.live_variance,
-        blocks: totals.live_blocks,
-        ..Finding::new(Verdict::Leaked, record, group, site)
-    })
-}
-
 /// Joins findings that several processes share, and puts the most serious first.
 pub(crate) fn merge_and_rank(mut findings: Vec<Finding>) -> Vec<Finding> {
-    findings.sort_by_key(|finding| {
-        (finding.kind, finding.space, finding.culprit, Reverse(finding.bytes))
-    });
+    findings.sort_by_key(|finding| (finding.identity(), Reverse(finding.bytes)));
     findings.dedup_by(|lighter, kept| {
-        let same =
-            (lighter.kind, lighter.space, lighter.culprit) == (kept.kind, kept.space, kept.culprit);
-        if same {
+        let same = lighter.identity() == kept.identity();
+        // Each process's failed request is a figure of its own.
+        if same && kept.kind != Verdict::OutOfMemory {
             kept.bytes = kept.bytes.saturating_add(lighter.bytes);
             kept.variance += lighter.variance;
             kept.blocks += lighter.blocks;
-            kept.bytes_per_minute =
-                kept.bytes_per_minute.map(|own| own + lighter.bytes_per_minute.unwrap_or(0.0));
+            kept.rate = kept.rate.plus(lighter.rate);
+        }
+        if same {
             kept.pids.append(&mut lighter.pids);
+            kept.pids.sort_unstable();
+            kept.pids.dedup();
         }
         same
     });
-    findings.sort_by_key(|finding| (finding.kind, Reverse(finding.bytes)));
+    // On the host, memory with no call to blame often follows from memory that has one.
+    let is_vague = |finding: &Finding| finding.space == Space::Host && finding.sites.is_empty();
+    findings.sort_by_key(|finding| (finding.kind, is_vague(finding), Reverse(finding.bytes)));
     findings
 }
 
+impl Rate {
+    pub fn plus(self, other: Self) -> Self {
+        let sum = |a: Option<f64>, b: Option<f64>| a.map(|a| a + b.unwrap_or(0.0)).or(b);
+        Self {
+            bytes_per_minute: sum(self.bytes_per_minute, other.bytes_per_minute),
+            bytes_per_step: sum(self.bytes_per_step, other.bytes_per_step),
+        }
+    }
+}
+
 impl<'a> Finding<'a> {
-    fn new(kind: Verdict, record: &'a Record, group: &Group<'a>, site: &'a Callsite) -> Self {
+    pub fn new(kind: Verdict, record: &'a Record, space: Space, bytes: u64) -> Self {
         Self {
             kind,
-            space: group.space,
-            culprit: group.culprit,
-            bytes: 0,
+            space,
+            bytes,
             variance: 0.0,
             blocks: 0.0,
-            bytes_per_minute: None,
             pids: vec![record.process.pid],
-            site,
             record,
+            sites: Vec::new(),
+            part: None,
+            rate: Rate::default(),
+            shares: Vec::new(),
+            detail: Detail::None,
         }
     }
 
-    pub fn blamed(&self) -> Option<Frame<'a>> {
-        blame::blamed(self.record, &self.site.stack)
+    pub fn site(&self) -> Option<&Site<'a>> {
+        self.sites.first()
     }
 
-    pub fn frames(&self) -> impl Iterator<Item = Frame<'a>> {
-        blame::frames(self.record, &self.site.stack)
+    pub fn culprit(&self) -> Culprit<'a> {
+        self.site().map_or(Culprit::Unknown, Site::culprit)
     }
 
-    /// The text of a frame's line, if it was looked up.
-    pub fn source(&self, frame: Frame) -> Option<&'a str> {
-        let (file, line) = frame.place()?;
-        self.record.names.source_lines.get(&(file.clone(), line))?.as_deref()
+    /// The callsites that a report can show for it.
+    pub fn shown_sites(&self) -> impl Iterator<Item = &Site<'a>> {
+        let other = match &self.detail {
+            Detail::Shortage(shortage) => Some(&shortage.requester),
+            Detail::Spike { last, .. } => Some(last),
+            Detail::None | Detail::Retained { .. } => None,
+        };
+        self.site().into_iter().chain(other).chain(self.shares.iter().map(|share| &share.sites[0]))
+    }
+
+    fn identity(&self) -> (Verdict, Space, Option<Part>, Culprit<'a>) {
+        (self.kind, self.space, self.part, self.culprit())
     }
 }

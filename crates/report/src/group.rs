@@ -2,41 +2,50 @@
 
 use std::collections::BTreeMap;
 
-use gpumem_record::{Callsite, Record, Space, Totals};
+use gpumem_record::{Space, Totals};
 
-use crate::blame::{self, Culprit, Frame};
 use crate::series::Series;
+use crate::site::Site;
 
 /// A group shows repeated work once it has this many recorded allocations, over this many periods.
-const REPEATED_EVENTS: u64 = 16;
+pub(crate) const REPEATED_EVENTS: u64 = 16;
 const REPEATED_PERIODS: usize = 8;
 
 pub(crate) struct Group<'a> {
     pub space: Space,
-    pub culprit: Culprit<'a>,
-    pub sites: Vec<&'a Callsite>,
+    pub sites: Vec<Site<'a>>,
     pub series: Series,
 }
 
-/// A record's groups. Warm-up belongs to none.
-pub(crate) fn of(record: &Record) -> Vec<Group<'_>> {
-    let mut by_culprit = BTreeMap::<_, Vec<_>>::new();
-    for site in record.callsites.iter().filter(|site| !site.stack.warm_up) {
-        let culprit = blame::blamed(record, &site.stack).map_or(Culprit::Unknown, Frame::culprit);
-        by_culprit.entry((site.space, culprit)).or_default().push(site);
+/// Gathers the callsites of one record that share a space and a key.
+pub(crate) fn by<'a, K: Ord>(
+    sites: impl IntoIterator<Item = Site<'a>>,
+    key: impl Fn(&Site<'a>) -> K,
+) -> Vec<Group<'a>> {
+    let mut by_key = BTreeMap::<_, Vec<_>>::new();
+    for site in sites {
+        by_key.entry((site.space, key(&site))).or_default().push(site);
     }
-    let groups = by_culprit.into_iter().map(|((space, culprit), sites)| {
-        let series =
-            Series::sum(record.periods.len(), sites.iter().map(|site| site.history.as_slice()));
-        Group { space, culprit, series, sites }
+    let groups = by_key.into_iter().map(|((space, _), sites)| {
+        let histories = sites.iter().map(|site| site.history.as_slice());
+        Group { space, series: Series::sum(sites[0].record.periods.len(), histories), sites }
     });
     groups.collect()
 }
 
-pub(crate) fn sum(sites: &[&Callsite]) -> Totals {
+pub(crate) fn sum(sites: &[Site]) -> Totals {
     let mut totals = Totals::default();
     sites.iter().for_each(|site| totals.add(&site.totals));
     totals
+}
+
+/// How many blocks make up `bytes` of some callsites, heaviest first. Where that one allocates
+/// tensors, the small blocks that go with each tensor are not counted.
+pub(crate) fn blocks_in(sites: &[Site], bytes: u64) -> f64 {
+    let is_tensor = |site: &Site| site.stack.tags.kind.is_tensor();
+    let counted = sites.iter().filter(|site| is_tensor(site) || !is_tensor(&sites[0]));
+    let share = (bytes as f64 / sum(sites).peak_bytes.max(1) as f64).min(1.0);
+    counted.map(|site| site.totals.peak_blocks).sum::<f64>() * share
 }
 
 impl Group<'_> {

@@ -11,7 +11,7 @@ use crate::series::{Axis, Series};
 
 const MIN_RISES: usize = 8;
 const MIN_LATE_RISES: usize = 2;
-const MIN_BYTES: f64 = (8 << 20) as f64;
+pub(crate) const MIN_BYTES: u64 = 8 << 20;
 /// A rise counts as at most this many times the eighth largest, so one big block is not a trend.
 const OUTLIER_FACTOR: f64 = 4.0;
 /// A line that goes on allocating for this share of the run with no rise has levelled off.
@@ -73,10 +73,10 @@ pub(crate) fn of(series: &Series, axis: &Axis, error_bytes: f64) -> Option<Growt
         _ => 0,
     };
     let bytes = bytes + (unseen as f64).min(floor.outlier_bytes);
-    (is_growing && bytes >= MIN_BYTES).then_some(Growth {
+    (is_growing && bytes >= MIN_BYTES as f64).then_some(Growth {
         bytes: bytes as u64,
         late_periods: last_third..=last_rise,
-        late_bytes: late as u64,
+        late_bytes: floor.rises.iter().take(last_rise + 1).skip(last_third).sum::<f64>() as u64,
     })
 }
 
@@ -144,7 +144,7 @@ impl<'a> Floor<'a> {
     fn is_tailing_off(&self) -> bool {
         let [from_middle, late, last_sixth] =
             [2.0, 4.0, 5.0].map(|sixths| self.rise_from(sixths / 6.0));
-        let holds_its_pace = late >= MIN_BYTES
+        let holds_its_pace = late >= MIN_BYTES as f64
             && self.count_from(2.0 * THIRD) >= MIN_RISES
             && last_sixth >= 0.7 * (late - last_sixth);
         late < (from_middle - late) / 4.0 && !holds_its_pace

@@ -1,69 +1,169 @@
 //! The report for programs. docs/report-json.md describes every field.
 
-use gpumem_record::Space;
-use serde_json::{Value, json};
+use gpumem_record::{Bound, Moment, Space, Stage, Tensor, Totals};
+use serde_json::{Map, Value, json};
 
-use crate::Report;
 use crate::blame::Frame;
-use crate::finding::{Finding, error_bytes};
+use crate::finding::{Detail, Finding, Share, Verdict, error_bytes};
+use crate::processes::Joint;
+use crate::site::{self, Site};
+use crate::{Report, advice, parts, steps};
 
 const SCHEMA: u32 = 1;
 
 impl Report<'_> {
     pub fn to_json(&self) -> String {
-        let spaces = self.spaces.iter().map(|(&space, figures)| {
-            let totals = &figures.totals;
-            let fields = json!({
-                "live_bytes": totals.live_bytes,
-                "live_error_bytes": whole(error_bytes(totals.live_variance)),
-                "peak_live_bytes": totals.peak_bytes,
-                "peak_error_bytes": whole(error_bytes(totals.peak_variance)),
-                "total_bytes": totals.total_bytes,
-                "live_blocks": whole(totals.live_blocks),
-                "total_blocks": whole(totals.total_blocks),
-                "reserved_bytes": figures.reserved_bytes,
-                "peak_reserved_bytes": figures.peak_reserved_bytes,
-            });
-            in_space(space, fields)
-        });
         let processes = self.records.iter().map(|record| {
             json!({
                 "pid": record.process.pid,
                 "name": record.process.name,
                 "seconds": record.process.elapsed_ns as f64 / 1e9,
+                "ended": record.process.has_ended,
                 "python": record.coverage.python,
                 "sample_bytes": record.coverage.sample_bytes,
+                "steps": steps::count(record),
+                "step_unit": steps::source(record).map(steps::unit),
             })
         });
         let report = json!({
             "schema": SCHEMA,
             "verdict": self.verdict,
-            "findings": Value::from_iter(self.findings.iter().map(finding)),
-            "spaces": Value::from_iter(spaces),
+            "findings": Value::from_iter(self.findings.iter().map(|finding| self.finding(finding))),
+            "spaces": Value::from_iter(self.spaces.iter().map(|(&space, joint)| figures(space, joint))),
             "processes": Value::from_iter(processes),
             "notes": self.notes,
         });
         format!("{report:#}\n")
     }
+
+    fn finding(&self, finding: &Finding) -> Value {
+        let outlook = (finding.kind == Verdict::Growing).then(|| self.outlook(finding));
+        let outlook = outlook.as_ref();
+        let site = finding.site();
+        let is_retained = finding.kind == Verdict::Retained;
+        let fields = json!({
+            "kind": finding.kind,
+            "bytes": finding.bytes,
+            "estimated": finding.variance > 0.0 || is_retained && finding.space == Space::Host,
+            "error_bytes": whole(error_bytes(finding.variance)),
+            "blocks": whole(finding.blocks),
+            "part": finding.part,
+            "bytes_per_minute": finding.rate.bytes_per_minute.map(whole),
+            "bytes_per_step": finding.rate.bytes_per_step.map(whole),
+            "steps_left": outlook.and_then(|outlook| outlook.steps_left()).map(whole),
+            "seconds_left": outlook.and_then(|outlook| outlook.seconds_left()),
+            "bound": outlook.and_then(|outlook| outlook.room).map(|(_, kind)| bound(kind)),
+            "advice": advice::on(finding),
+            "pids": finding.pids,
+            "stack": Value::from_iter(site.into_iter().flat_map(Site::frames).map(frame)),
+            "contributors": Value::from_iter(finding.shares.iter().map(share)),
+        });
+        let mut fields = join([
+            origin(site, site.and_then(|site| site.tensor.as_ref())),
+            fields,
+            detail(finding),
+            space(finding.space),
+        ]);
+        if is_retained && site.is_some() {
+            fields["inferred"] = true.into();
+        }
+        fields
+    }
 }
 
-fn finding(finding: &Finding) -> Value {
-    let blamed = finding.blamed();
-    let location = blamed.filter(|frame| frame.is_users() && frame.place().is_some());
+fn figures(of: Space, joint: &Joint) -> Value {
+    let totals = |totals: &Totals| {
+        json!({
+            "live_bytes": totals.live_bytes,
+            "peak_live_bytes": totals.peak_bytes,
+            "total_bytes": totals.total_bytes,
+            "live_blocks": whole(totals.live_blocks),
+            "total_blocks": whole(totals.total_blocks),
+        })
+    };
+    let (parts, usage) = (parts::of(joint.largest, of), &joint.largest.spaces[&of]);
+    let name = |part| json!(part).as_str().unwrap_or_default().to_owned();
     let fields = json!({
-        "kind": finding.kind,
-        "bytes": finding.bytes,
-        "estimated": finding.variance > 0.0,
-        "error_bytes": whole(error_bytes(finding.variance)),
-        "blocks": whole(finding.blocks),
-        "bytes_per_minute": finding.bytes_per_minute.map(whole),
+        "live_error_bytes": whole(error_bytes(joint.totals.live_variance)),
+        "peak_error_bytes": whole(error_bytes(joint.totals.peak_variance)),
+        "reserved_bytes": joint.reserved_bytes,
+        "peak_reserved_bytes": joint.peak_reserved_bytes,
+        "served": totals(&joint.served),
+        "tensors": totals(&joint.tensors),
+        "capacity_bytes": usage.capacity.map(|capacity| capacity.bytes),
+        "tensor_limit_bytes": usage.tensor_limit_bytes,
+        "parts": Map::from_iter(parts.iter().map(|&(part, bytes)| (name(part), bytes.into()))),
+        "parts_total_bytes": parts.iter().map(|part| part.1).fold(0, u64::saturating_add),
+        "parts_pid": joint.largest.process.pid,
+    });
+    join([totals(&joint.totals), fields, space(of)])
+}
+
+/// The line to blame, and what allocated there.
+fn origin(site: Option<&Site>, tensor: Option<&Tensor>) -> Value {
+    let blamed = site.and_then(|site| site.blamed);
+    let location = blamed.filter(|frame| frame.is_users() && frame.place().is_some());
+    let stage = |stage: Option<&Stage>| {
+        let (record, stage) = (site?.record, stage?);
+        let location = stage.line.map(|id| frame(Frame::Python(&record.python_frames[&id])));
+        Some(json!({ "op": record.label(stage.op), "location": location }))
+    };
+    json!({
         "function": blamed.map(Frame::function),
         "location": location.map(frame),
-        "source": location.and_then(|frame| finding.source(frame)),
-        "pids": finding.pids,
-        "stack": Value::from_iter(finding.frames().map(frame)),
-    });
-    in_space(finding.space, fields)
+        "source": location.and_then(|frame| site?.source(frame)),
+        "inferred": site.is_some_and(|site| site.is_inferred),
+        "op": site.and_then(Site::op),
+        "op_type": site.and_then(Site::op_type),
+        "dtype": tensor.map(site::dtype_name),
+        "shape": tensor.map(|tensor| &tensor.shape),
+        "defined_at": site.and_then(Site::defined_at).map(frame),
+        "tf_function": site.and_then(Site::function),
+        "xla": site.is_some_and(Site::is_compiled),
+        "stage": stage(site.and_then(|site| site.made_by)),
+        "kept_by": stage(site.and_then(|site| site.kept_by)),
+    })
+}
+
+fn share(share: &Share) -> Value {
+    let site = &share.sites[0];
+    join([
+        origin(Some(site), site.tensor.as_ref()),
+        json!({ "bytes": share.bytes, "blocks": whole(share.blocks) }),
+    ])
+}
+
+fn detail(finding: &Finding) -> Value {
+    let when = |moment: &Moment, site: &Site| {
+        let position = steps::position(moment, site);
+        json!({
+            "seconds": moment.at_ns as f64 / 1e9,
+            "step": position.as_ref().map(|position| position.step),
+            "share_of_step": position.as_ref().and_then(|position| position.share),
+            "pass": position.and_then(|position| position.pass),
+        })
+    };
+    match &finding.detail {
+        Detail::None => json!({}),
+        Detail::Retained { live_bytes } => json!({ "live_bytes": live_bytes }),
+        Detail::Spike { peak_bytes, usual_bytes, moment, last } => {
+            json!({ "peak": join([json!({ "bytes": peak_bytes, "usual_bytes": usual_bytes }), when(moment, last)]) })
+        }
+        Detail::Shortage(shortage) => {
+            let (failure, requester) = (shortage.failure, &shortage.requester);
+            let fields = json!({
+                "cause": shortage.cause,
+                "request_bytes": failure.bytes,
+                "request": origin(Some(requester), failure.tensor.as_ref()),
+                "count": failure.count,
+                "budget_bytes": shortage.budget_bytes,
+                "free_bytes": shortage.free_bytes,
+                "largest_hole_bytes": failure.largest_hole_bytes,
+                "unclaimed_bytes": shortage.unclaimed_bytes,
+            });
+            json!({ "failure": join([fields, when(&failure.moment, requester)]) })
+        }
+    }
 }
 
 fn frame(frame: Frame) -> Value {
@@ -78,15 +178,32 @@ fn frame(frame: Frame) -> Value {
     fields
 }
 
-fn in_space(space: Space, mut fields: Value) -> Value {
+fn space(space: Space) -> Value {
     let (name, device) = match space {
         Space::Device(device) => ("device", Some(device)),
         Space::Managed(device) => ("managed", Some(device)),
         Space::Pinned => ("pinned", None),
         Space::Host => ("host", None),
     };
-    (fields["space"], fields["device"]) = (name.into(), device.into());
-    fields
+    json!({ "space": name, "device": device })
+}
+
+fn bound(bound: Bound) -> &'static str {
+    match bound {
+        Bound::Device => "device",
+        Bound::Cgroup => "cgroup",
+        Bound::Machine => "machine",
+        Bound::Ulimit => "ulimit",
+    }
+}
+
+/// One object with the fields of several.
+fn join<const N: usize>(objects: [Value; N]) -> Value {
+    let fields = objects.into_iter().filter_map(|object| match object {
+        Value::Object(fields) => Some(fields),
+        _ => None,
+    });
+    Value::Object(fields.flatten().collect())
 }
 
 fn whole(number: f64) -> u64 {

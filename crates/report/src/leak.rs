@@ -1,8 +1,13 @@
 //! Which blocks that are live at exit count as leaked.
 
+use std::cmp::Reverse;
+
 use gpumem_record::{Callsite, Record, Space};
 
 use crate::blame::{self, Frame, Owner};
+use crate::finding::{Finding, Verdict};
+use crate::group::{self, Group};
+use crate::subject::Subject;
 
 /// A sampled heap leak must be this large.
 const MIN_SAMPLED_BYTES: u64 = 1 << 20;
@@ -31,9 +36,35 @@ const HANDS_OVER: &[&str] = &[
     "tsearch",
 ];
 
-pub(crate) fn is_leaked(record: &Record, site: &Callsite) -> bool {
+/// `known` are the findings so far, whose lines need no second one.
+pub(crate) fn find<'a>(subject: &Subject<'a>, known: &[Finding]) -> Vec<Finding<'a>> {
+    let record = subject.record;
+    let leaked = |group: &Group<'a>| {
+        let mut sites = group.sites.clone();
+        sites.retain(|site| is_leaked(record, site));
+        sites.sort_by_key(|site| Reverse(site.totals.live_bytes));
+        let (totals, culprit) = (group::sum(&sites), sites.first()?.culprit());
+        let is_known = |finding: &Finding| {
+            (finding.kind, finding.space) == (Verdict::Growing, group.space)
+                && finding.sites.iter().any(|site| site.culprit() == culprit)
+        };
+        (is_large_enough(record, group.space, totals.live_bytes) && !known.iter().any(is_known))
+            .then(|| Finding {
+                variance: totals.live_variance,
+                blocks: totals.live_blocks,
+                sites,
+                ..Finding::new(Verdict::Leaked, record, group.space, totals.live_bytes)
+            })
+    };
+    subject.groups.iter().filter(|_| record.process.has_ended).filter_map(leaked).collect()
+}
+
+fn is_leaked(record: &Record, site: &Callsite) -> bool {
     let is_heap = site.space == Space::Host;
-    if site.totals.live_bytes == 0 || is_heap && record.coverage.python.is_some() {
+    if site.totals.live_bytes == 0
+        || site.stack.tags.kind.is_tensor()
+        || is_heap && record.coverage.python.is_some()
+    {
         return false;
     }
     let frames = || blame::native_frames(record, &site.stack.native);
@@ -45,7 +76,7 @@ pub(crate) fn is_leaked(record: &Record, site: &Callsite) -> bool {
     !is_kept
 }
 
-pub(crate) fn is_large_enough(record: &Record, space: Space, bytes: u64) -> bool {
+fn is_large_enough(record: &Record, space: Space, bytes: u64) -> bool {
     let is_exact = space != Space::Host || record.coverage.sample_bytes == 0;
     bytes >= if is_exact { 1 } else { MIN_SAMPLED_BYTES }
 }

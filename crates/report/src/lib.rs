@@ -1,14 +1,26 @@
 //! From records to a verdict. The exit report and `gpumem report` share this one analysis.
 
+mod advice;
 mod blame;
+mod failure;
 mod finding;
 mod group;
+mod growing;
 mod growth;
 mod json;
 mod leak;
 mod names;
 mod notes;
+mod parts;
+mod pipeline;
+mod processes;
+mod retained;
 mod series;
+mod site;
+mod spike;
+mod steps;
+mod subject;
+mod suppress;
 mod symbols;
 mod text;
 mod words;
@@ -16,46 +28,71 @@ mod words;
 use std::collections::BTreeMap;
 
 use gpumem_record::store::Run;
-use gpumem_record::{Record, Space, SpaceTotals};
+use gpumem_record::{Bound, Record, Space};
 
-use finding::Finding;
 pub use finding::Verdict;
-pub use names::resolve_names;
+use finding::{Finding, Rate};
+pub use names::{resolve_names, resolve_unfinished};
+use processes::Joint;
+use subject::Subject;
+use suppress::Patterns;
 
 /// The analysis of one run.
 pub struct Report<'a> {
     pub verdict: Verdict,
     /// Ranked, most serious first.
     findings: Vec<Finding<'a>>,
-    /// Summed over the run's processes.
-    spaces: BTreeMap<Space, SpaceTotals>,
+    spaces: BTreeMap<Space, Joint<'a>>,
     notes: Vec<String>,
-    records: &'a [Record],
+    /// The processes that were judged.
+    records: Vec<&'a Record>,
+}
+
+/// Where a space is heading, with all that grows in it.
+struct Outlook {
+    rate: Rate,
+    room: Option<(u64, Bound)>,
 }
 
 impl<'a> Report<'a> {
     /// Analyses a run whose records have been through [`resolve_names`].
     pub fn new(run: &'a Run) -> Self {
-        let (mut findings, mut repeats_work) = (Vec::new(), false);
-        let mut spaces = BTreeMap::<Space, SpaceTotals>::new();
-        for record in &run.records {
-            let groups = group::of(record);
-            repeats_work |= groups.iter().any(group::Group::repeats_work);
-            findings.extend(finding::in_groups(record, &groups));
-            for (&space, own) in &record.spaces {
-                let sum = spaces.entry(space).or_default();
-                sum.totals.add(&own.totals);
-                sum.reserved_bytes = sum.reserved_bytes.saturating_add(own.reserved_bytes);
-                sum.peak_reserved_bytes =
-                    sum.peak_reserved_bytes.saturating_add(own.peak_reserved_bytes);
-            }
-        }
-        let findings = finding::merge_and_rank(findings);
+        let is_judged = |record: &&Record| !processes::is_helper(record, &run.records);
+        let records: Vec<_> = run.records.iter().filter(is_judged).collect();
+        let mut patterns = Patterns::of(&run.records);
+        let subjects: Vec<_> =
+            records.iter().map(|record| Subject::new(record, &mut patterns)).collect();
+        let findings =
+            finding::merge_and_rank(subjects.iter().flat_map(Subject::findings).collect());
         let verdict = match findings.first() {
             Some(finding) => finding.kind,
-            None if repeats_work => Verdict::Steady,
+            None if subjects.iter().any(Subject::repeats_work) => Verdict::Steady,
             None => Verdict::Inconclusive,
         };
-        Self { verdict, findings, spaces, notes: notes::about(run), records: &run.records }
+        let notes = notes::about(run, &subjects, &patterns);
+        Self { verdict, findings, spaces: processes::joint(&records), notes, records }
+    }
+
+    fn outlook(&self, finding: &Finding) -> Outlook {
+        let alike =
+            |other: &&Finding| (other.kind, other.space) == (Verdict::Growing, finding.space);
+        let rate = self
+            .findings
+            .iter()
+            .filter(alike)
+            .map(|other| other.rate)
+            .fold(Rate::default(), Rate::plus);
+        let kind = finding.site().map(|site| site.stack.tags.kind).unwrap_or_default();
+        Outlook { rate, room: parts::room(finding.record, finding.space, kind) }
+    }
+}
+
+impl Outlook {
+    fn steps_left(&self) -> Option<f64> {
+        Some(self.room?.0 as f64 / self.rate.bytes_per_step.filter(|&rate| rate > 0.0)?)
+    }
+
+    fn seconds_left(&self) -> Option<f64> {
+        Some(60.0 * self.room?.0 as f64 / self.rate.bytes_per_minute.filter(|&rate| rate > 0.0)?)
     }
 }

@@ -4,25 +4,41 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 
-use gpumem_record::{FilePath, NativeFrame, Record};
+use gpumem_record::store::Run;
+use gpumem_record::{Caller, Callsite, FilePath, NativeFrame, Record};
 
 use crate::blame::Frame;
-use crate::{finding, group, symbols};
+use crate::subject::Subject;
+use crate::suppress::Patterns;
+use crate::symbols;
 
 const MAX_SOURCE_BYTES: u64 = 16 << 20;
 const MAX_LINE_CHARS: usize = 400;
+/// A callsite with a Python line is placed in a pipeline only if it held this much.
+const WEIGHTY_BYTES: u64 = 1 << 20;
 
 /// Looks up whatever the record lacks. Names that it holds already are kept.
 pub fn resolve_names(record: &mut Record) {
-    // Callsites with no Python line are grouped by function, so they need names before any verdict.
-    let native_only = record.callsites.iter().filter(|site| site.stack.python.is_empty());
-    add_symbols(record, native_only.flat_map(|site| &site.stack.native).copied().collect());
+    // Native frames decide how some callsites are grouped, so those need names before any verdict.
+    let has_patterns = !record.suppressions.is_empty();
+    let needs_names = |site: &&Callsite| {
+        let is_weighty = site.totals.peak_bytes >= WEIGHTY_BYTES;
+        let is_tensorflows = site.stack.tags.op.is_some()
+            || site.stack.tags.kind.is_tensor()
+            || site.stack.tags.caller != Caller::Own;
+        site.stack.python.is_empty()
+            || has_patterns
+            || is_weighty && is_tensorflows && !record.stages.is_empty()
+    };
+    let failed = record.failures.iter().map(|failure| record.callsite(failure.callsite));
+    let sites = record.callsites.iter().filter(needs_names).chain(failed);
+    add_symbols(record, sites.flat_map(|site| &site.stack.native).copied().collect());
 
-    let findings = finding::in_groups(record, &group::of(record));
-    let shown = findings.iter().flat_map(|finding| &finding.site.stack.native).copied().collect();
-    let users = findings.iter().flat_map(|finding| {
-        finding.frames().filter(|frame| frame.is_users()).chain(finding.blamed())
-    });
+    let findings = Subject::new(record, &mut Patterns::of([&*record])).findings();
+    let sites = || findings.iter().flat_map(|finding| finding.shown_sites());
+    let shown = sites().flat_map(|site| &site.callsite().stack.native).copied().collect();
+    let users =
+        sites().flat_map(|site| site.frames().filter(|frame| frame.is_users()).chain(site.blamed));
     let lines: BTreeSet<_> =
         users.filter_map(Frame::place).map(|(file, line)| (file.clone(), line)).collect();
     drop(findings);
@@ -34,6 +50,11 @@ pub fn resolve_names(record: &mut Record) {
             .entry(place)
             .or_insert_with_key(|(file, line)| source_line(file, *line));
     }
+}
+
+/// Does [`resolve_names`] for the records of processes that did not live to do it themselves.
+pub fn resolve_unfinished(run: &mut Run) {
+    run.records.iter_mut().filter(|record| !record.process.has_ended).for_each(resolve_names);
 }
 
 fn add_symbols(record: &mut Record, frames: BTreeSet<NativeFrame>) {

@@ -1,11 +1,13 @@
 //! What was not looked at, and what limits the report.
 
-use gpumem_record::Coverage;
 use gpumem_record::store::Run;
+use gpumem_record::{Coverage, Gauge, Space};
 
-use crate::words;
+use crate::subject::Subject;
+use crate::suppress::Patterns;
+use crate::{growth, words};
 
-pub(crate) fn about(run: &Run) -> Vec<String> {
+pub(crate) fn about(run: &Run, subjects: &[Subject], patterns: &Patterns) -> Vec<String> {
     let coverages = || run.records.iter().map(|record| &record.coverage);
     let any = |test: fn(&Coverage) -> bool| coverages().any(test);
     let total = |count: fn(&Coverage) -> u64| coverages().map(count).fold(0, u64::saturating_add);
@@ -30,11 +32,55 @@ pub(crate) fn about(run: &Run) -> Vec<String> {
             words::count(stacks as f64, "allocation")
         ));
     }
-    for gap in coverages().flat_map(|seen| &seen.gaps) {
-        if !notes.contains(gap) {
-            notes.push(gap.clone());
+    if any(|seen| seen.host_tracked && !seen.retention_is_known) {
+        notes.push("What this allocator keeps of freed memory counts as other.".into());
+    }
+    let gaps = coverages().flat_map(|seen| seen.gaps.clone());
+    for note in gaps.chain(subjects.iter().flat_map(about_devices)) {
+        if !notes.contains(&note) {
+            notes.push(note);
         }
     }
+    let suppressed = subjects.iter().flat_map(|subject| &subject.suppressed);
+    if let sites @ 1.. = suppressed.map(|group| group.sites.len()).sum::<usize>() {
+        notes.push(format!("GPUMEM_SUPPRESS left out {}.", words::count(sites as f64, "callsite")));
+    }
+    let unused: Vec<_> = patterns.unused().map(|pattern| format!("{pattern:?}")).collect();
+    if !unused.is_empty() {
+        notes.push(format!("No callsite matches {} in GPUMEM_SUPPRESS.", unused.join(", ")));
+    }
+    if let unfinished @ 1.. = subjects
+        .iter()
+        .filter(|subject| !subject.record.process.has_ended && subjects.len() > 1)
+        .count()
+    {
+        notes.push(format!(
+            "Last saved while still running: {}.",
+            words::count(unfinished as f64, "process")
+        ));
+    }
+    if let helpers @ 1.. = run.records.len() - subjects.len() {
+        notes.push(format!("Left out: {}.", words::count(helpers as f64, "compiler process")));
+    }
     notes.extend(run.unreadable.iter().map(|error| format!("Left out: {error}.")));
+    notes
+}
+
+/// A figure for the whole device counts its other users too, so it never makes a verdict.
+fn about_devices(subject: &Subject) -> Vec<String> {
+    let mut notes = Vec::new();
+    for (&space, usage) in &subject.record.spaces {
+        if matches!(space, Space::Device(_))
+            && subject.record.coverage.devices_were_read
+            && usage.history(Gauge::Unseen).is_empty()
+        {
+            notes.push("NVML gave no figure for this process, so its contexts and modules were not judged.".into());
+            let growth = growth::of(&subject.gauge(space, Gauge::Neighbours), &subject.axis, 0.0);
+            notes.extend(growth.map(|growth| {
+                let (space, bytes) = (words::space(space), words::size(growth.bytes as f64));
+                format!("{space} as a whole gained {bytes} that no hook saw, in this process or another.")
+            }));
+        }
+    }
     notes
 }

@@ -26,6 +26,26 @@ impl Axis {
         Self(ends.collect())
     }
 
+    pub fn periods(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn share_of(&self, period: usize) -> f64 {
+        self.0[period] - period.checked_sub(1).map_or(0.0, |before| self.0[before])
+    }
+
+    /// The same periods, with those before `first` given no share.
+    pub fn since(&self, first: usize) -> Self {
+        let start =
+            first.checked_sub(1).and_then(|before| self.0.get(before)).map_or(0.0, |&end| end);
+        Self(
+            self.0
+                .iter()
+                .map(|end| (end - start).max(0.0) / (1.0 - start).max(f64::EPSILON))
+                .collect(),
+        )
+    }
+
     pub fn end_of(&self, period: usize) -> f64 {
         self.0[period]
     }
@@ -59,6 +79,25 @@ impl Series {
             }
         }
         Self(sum)
+    }
+
+    /// The share of the run in periods that pass a test.
+    pub fn share_where(&self, axis: &Axis, test: impl Fn(&Point) -> bool) -> f64 {
+        (0..)
+            .zip(&self.0)
+            .filter(|(_, point)| test(point))
+            .map(|(period, _)| axis.share_of(period))
+            .sum()
+    }
+
+    /// The lowest trough that at least this share of the run lies at or below.
+    pub fn trough_at(&self, axis: &Axis, share: f64) -> u64 {
+        let mut troughs: Vec<_> = self.0.iter().map(|point| point.low_bytes).collect();
+        troughs.sort_unstable();
+        let below = troughs.partition_point(|&level| {
+            self.share_where(axis, |point| point.low_bytes <= level) < share
+        });
+        troughs.get(below).or(troughs.last()).copied().unwrap_or_default()
     }
 
     pub fn peak_bytes(&self) -> u64 {

@@ -19,18 +19,37 @@ pub(crate) fn size(bytes: f64) -> String {
     String::new()
 }
 
-/// A whole number with its noun, such as `1,200 blocks`.
-pub(crate) fn count(number: f64, noun: &str) -> String {
+/// A whole number, such as `1,200`.
+pub(crate) fn number(number: f64) -> String {
     let mut digits = format!("{:.0}", number.clamp(0.0, 1e18));
+    for position in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(position, ',');
+    }
+    digits
+}
+
+/// A whole number with its noun, such as `1,200 blocks`.
+pub(crate) fn count(amount: f64, noun: &str) -> String {
+    let digits = number(amount);
     let plural = match noun.chars().last() {
         _ if digits == "1" => "",
         Some('s') => "es",
         _ => "s",
     };
-    for position in (1..digits.len()).rev().skip(2).step_by(3) {
-        digits.insert(position, ',');
-    }
     format!("{digits} {noun}{plural}")
+}
+
+/// Rounds a forecast to two digits.
+pub(crate) fn rough(amount: f64) -> f64 {
+    let unit = 10f64.powf(amount.log10().floor() - 1.0).max(1.0);
+    (amount / unit).round() * unit
+}
+
+pub(crate) fn duration(seconds: f64) -> String {
+    let units = [(86_400.0, "days"), (3_600.0, "h"), (60.0, "min")];
+    let (length, unit) =
+        units.into_iter().find(|(length, _)| seconds >= 2.0 * length).unwrap_or((1.0, "s"));
+    format!("{} {unit}", number(rough(seconds / length).max(1.0)))
 }
 
 pub(crate) fn space(space: Space) -> String {
@@ -78,6 +97,12 @@ pub(crate) fn fit(text: &str, columns: usize) -> String {
     text.chars().take_while(fits).chain(ELLIPSIS.chars()).collect()
 }
 
+/// Cuts the start off an op's name that is longer than `columns`.
+pub(crate) fn fit_end(name: &str, columns: usize) -> String {
+    let reversed = |text: &str| text.chars().rev().collect::<String>();
+    reversed(&fit(&reversed(name), columns))
+}
+
 /// A path as one word of a shell command.
 pub(crate) fn shell_word(path: &Path) -> String {
     let text = path.to_string_lossy();
@@ -112,6 +137,7 @@ mod tests {
     fn figures_read_naturally() {
         let sizes = [0.0, 999.0, 1000.0, 10_239.0, 1_258_291_200.0].map(size);
         assert_eq!(sizes, ["0 B", "999 B", "1.0 KiB", "10 KiB", "1.2 GiB"]);
+        assert_eq!([0.0, 119.0, 7_777.0, 1e7].map(duration), ["1 s", "120 s", "2 h", "120 days"]);
         assert_eq!(count(1.2, "block"), "1 block");
         assert_eq!(count(999.0, "block"), "999 blocks");
         assert_eq!(count(1_234_567.0, "process"), "1,234,567 processes");

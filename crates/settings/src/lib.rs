@@ -3,6 +3,7 @@
 
 mod limit;
 mod size;
+mod suppress;
 mod variables;
 
 use std::ffi::{OsStr, OsString};
@@ -42,6 +43,7 @@ pub struct Settings {
     pub track_device: bool,
     /// Zero records every call.
     pub sample_bytes: u64,
+    suppress: Option<PathBuf>,
     log: Targets,
     /// Misspelt names, and settings that this version does not act on.
     pub warnings: Vec<String>,
@@ -65,6 +67,7 @@ impl Default for Settings {
             track_host: true,
             track_device: true,
             sample_bytes: DEFAULT_SAMPLE_BYTES,
+            suppress: None,
             log: Targets::new().with_default(Level::WARN),
             warnings: Vec::new(),
         }

@@ -21,6 +21,9 @@ enum Reader {
 
 use Reader::{Acts, Reserved};
 
+pub(crate) const SUPPRESS: &str = "GPUMEM_SUPPRESS";
+pub(crate) const SUPPRESS_EXAMPLE: &str = "gpumem.supp";
+
 pub const VARIABLES: &[Variable] = &[
     Variable {
         name: "GPUMEM_DIR",
@@ -69,10 +72,13 @@ pub const VARIABLES: &[Variable] = &[
         }),
     },
     Variable {
-        name: "GPUMEM_SUPPRESS",
+        name: SUPPRESS,
         help: "File of patterns for callsites to leave out of findings",
-        example: "gpumem.supp",
-        reader: Reserved(|_| Ok(true)),
+        example: SUPPRESS_EXAMPLE,
+        reader: Acts(|settings, value| {
+            settings.suppress = Some(value.into());
+            Ok(())
+        }),
     },
     Variable {
         name: "GPUMEM_DEVICE_LIMIT",

@@ -1,14 +1,22 @@
 //! Questions that gpumem puts to the driver. None of them makes a context or waits for the device,
 //! and each may go unanswered.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gpumem_ledger::{Context, DevicePtr, Pool};
+use gpumem_record::Space;
 
-use super::{DRIVER, SUCCESS, Status};
 use crate::sys::loader::{self, Code};
+
+/// A `CUresult` or a `cudaError_t`.
+pub type Status = i32;
+
+pub const SUCCESS: Status = 0;
+/// The same number in both layers.
+pub const OUT_OF_MEMORY: Status = 2;
+pub const DRIVER: &CStr = c"libcuda.so.1";
 
 const POINTER_MEMORY_TYPE: u64 = 2;
 const POINTER_DEVICE_ORDINAL: u64 = 9;
@@ -99,14 +107,45 @@ pub fn current_pool(device: u32) -> Option<Pool> {
     ask!(c"cuDeviceGetMemPool", 0, Answer, Is(device.into())).map(Pool)
 }
 
-/// While any stream is captured in global mode, this query would fail and spoil the capture, unless
-/// the thread's own mode is relaxed for it.
 pub fn pool_reserved_bytes(pool: Pool) -> Option<u64> {
+    despite_capture(|| {
+        ask!(c"cuMemPoolGetAttribute", 0, Is(pool.0), Is(POOL_RESERVED_BYTES), Answer)
+    })
+}
+
+/// What is free on a device, if this thread's context is on it.
+pub fn free_bytes(space: Space) -> Option<u64> {
+    (space == Space::Device(ask!(c"cuCtxGetDevice", 0, Answer)? as u32)).then_some(())?;
+    despite_capture(|| ask!(c"cuMemGetInfo_v2", 0, Answer, Ignored))
+}
+
+pub fn total_bytes(device: u32) -> Option<u64> {
+    ask!(c"cuDeviceTotalMem_v2", 0, Answer, Is(device.into()))
+}
+
+pub fn bus_id(device: u32) -> Option<CString> {
+    let mut text = [0u8; 32];
+    let (start, room) = (text.as_mut_ptr() as u64, text.len() as u64);
+    ask!(c"cuDeviceGetPCIBusId", 0, Is(start), Is(room), Is(device.into()))?;
+    CStr::from_bytes_until_nul(&text).ok().map(CStr::to_owned)
+}
+
+/// As NVML spells it.
+pub fn uuid(device: u32) -> Option<CString> {
+    let mut id = [0u8; 16];
+    ask!(c"cuDeviceGetUuid", 0, Is(id.as_mut_ptr() as u64), Is(device.into()))?;
+    let parts = [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex::encode(&id[part]));
+    CString::new(format!("GPU-{}", parts.join("-"))).ok()
+}
+
+/// While any stream is captured in global mode, some queries would fail and spoil the capture,
+/// unless the thread's own mode is relaxed for them.
+fn despite_capture(query: impl FnOnce() -> Option<u64>) -> Option<u64> {
     let exchange_mode = |mode| ask!(c"cuThreadExchangeStreamCaptureMode", mode, Answer);
     let mode = exchange_mode(CAPTURE_MODE_RELAXED);
-    let bytes = ask!(c"cuMemPoolGetAttribute", 0, Is(pool.0), Is(POOL_RESERVED_BYTES), Answer);
+    let answer = query();
     mode.and_then(exchange_mode);
-    bytes
+    answer
 }
 
 pub fn primary_context_is_gone(device: u32) -> bool {

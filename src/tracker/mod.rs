@@ -3,17 +3,25 @@
 //! Whoever holds the lock calls neither the program's allocator nor the loader, so it can be taken
 //! under any lock of theirs.
 
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Instant, SystemTime};
 
-use gpumem_ledger::{Accounts, Charge, Context, CudaBlocks, Map, Mappings, Weight};
-use gpumem_record::{Coverage, Process, Record, Space};
+use gpumem_ledger::{
+    Accounts, Charge, Context, CudaBlocks, Definitions, Failures, Labels, Map, Mappings, Retention,
+    Slabs, Stages,
+};
+use gpumem_record::{Coverage, Process, PythonFrameId, Record, Space};
+
+mod entries;
+
+pub use entries::Request;
 
 use crate::config::{self, Config};
-use crate::family::{Membership, Standing};
-use crate::stack::{Modules, NativeStack};
+use crate::family::{Membership, Role, Standing};
+use crate::stack::{Calls, Modules, NativeStack, annotation};
 use crate::sys::lock::Lock;
 use crate::sys::thread::Inside;
 use crate::sys::{cache, filter, own_heap};
@@ -34,9 +42,41 @@ pub struct Tracker {
     pub modules: Modules,
     pub coverage: Coverage,
     pub membership: Membership,
+    pub slabs: Slabs,
+    pub calls: Calls,
+    pub labels: Labels,
+    pub definitions: Definitions,
+    /// The user's line behind each line that AutoGraph generated, once it has been looked for.
+    pub original_lines: Map<PythonFrameId, Option<PythonFrameId>>,
+    pub stages: Stages,
+    pub failures: Failures,
+    pub watched_devices: BTreeSet<u32>,
+    pub host_watch: HostWatch,
+    pub saving: Saving,
+    /// Whether the last allocation was made by an import.
+    pub is_warming_up: bool,
     heap: Map<usize, Charge>,
     started: Instant,
     started_unix_ns: u64,
+}
+
+#[derive(Default)]
+pub struct HostWatch {
+    pub retention: Retention,
+    pub read_ns: Option<u64>,
+    pub next_question_ns: u64,
+}
+
+/// The state of the records and reports that are written while the process runs.
+#[derive(Default)]
+pub struct Saving {
+    pub role: Option<Role>,
+    pub saved_ns: u64,
+    pub saved_bytes: u64,
+    pub not_before_ns: u64,
+    pub owes_record: bool,
+    pub owes_report: bool,
+    pub has_reported: bool,
 }
 
 /// Starts empty ledgers for this process.
@@ -69,7 +109,8 @@ pub fn with_even_if_exhausted<T>(_: &Inside, work: impl FnOnce(&mut Tracker) -> 
         return None;
     }
     let mut tracker = TRACKER.lock(is_own_process)?;
-    let tracker = tracker.as_mut()?;
+    // It may have been stopped by the thread that held the lock.
+    let tracker = tracker.as_mut().filter(|_| !STOPPED.load(Relaxed))?;
     // The panic hook has said why, and has stopped the tracker.
     catch_unwind(AssertUnwindSafe(|| work(tracker))).ok()
 }
@@ -103,9 +144,21 @@ impl Tracker {
                 host_tracked: settings.track_host,
                 device_tracked: settings.track_device,
                 sample_bytes: settings.sample_bytes,
+                retention_is_known: config.heap_is_glibcs,
                 ..Coverage::default()
             },
             membership: Membership::new(config),
+            slabs: Slabs::default(),
+            calls: Calls::default(),
+            labels: Labels::default(),
+            definitions: Definitions::default(),
+            original_lines: Map::default(),
+            stages: Stages::default(),
+            failures: Failures::default(),
+            watched_devices: BTreeSet::new(),
+            host_watch: HostWatch::default(),
+            saving: Saving::default(),
+            is_warming_up: false,
             heap: Map::default(),
             started: Instant::now(),
             started_unix_ns: SystemTime::UNIX_EPOCH
@@ -114,19 +167,9 @@ impl Tracker {
         }
     }
 
-    /// Charges an allocation to this thread's callsite, in place of `old` if there is one.
-    pub fn charge(
-        &mut self,
-        space: Space,
-        stack: &NativeStack,
-        weight: Weight,
-        old: Option<Charge>,
-    ) -> Charge {
-        let now_ns = self.started.elapsed().as_nanos() as u64;
-        let charge =
-            self.accounts.replace(old, space, self.modules.whole_stack(stack), weight, now_ns);
-        self.review_standing();
-        charge
+    /// The time since the process started.
+    pub fn now_ns(&self) -> u64 {
+        self.started.elapsed().as_nanos() as u64
     }
 
     pub fn refund(&mut self, charge: Option<Charge>) {
@@ -163,7 +206,7 @@ impl Tracker {
     }
 
     pub fn review_standing(&mut self) {
-        if self.coverage.cuda_seen || self.modules.tensorflow_seen {
+        if self.coverage.cuda_seen || self.modules.tensorflow_seen() {
             self.membership.rise_to(Standing::Leads);
         } else if self.modules.python_version.is_some()
             || self.accounts.live_bytes(Space::Host) > COUNTING_HEAP_BYTES
@@ -175,14 +218,23 @@ impl Tracker {
     pub fn snapshot(&self) -> Record {
         let process = Process {
             pid: std::process::id(),
-            ancestors: Vec::new(),
             name: config::get().map(|config| config.name.clone()).unwrap_or_default(),
             started_unix_ns: self.started_unix_ns,
-            elapsed_ns: self.started.elapsed().as_nanos() as u64,
+            elapsed_ns: self.now_ns(),
+            ..Process::default()
         };
         let mut record = Record { process, coverage: self.coverage.clone(), ..Record::default() };
         self.accounts.export(&mut record);
+        self.labels.export(&mut record);
+        self.definitions.export(&mut record);
+        self.stages.export(&mut record);
+        self.failures.export(&mut record);
         self.modules.export(&mut record);
+        if self.calls.any_made && !annotation::is_recognised() {
+            let gap =
+                "This TensorFlow notes its ops in a way unknown to gpumem, so they are not named.";
+            record.coverage.gaps.push(gap.into());
+        }
         if own_heap::is_exhausted() {
             record
                 .coverage

@@ -1,0 +1,135 @@
+//! The bounded table of callsites.
+
+use std::hash::BuildHasher;
+
+use foldhash::fast::FixedState;
+use gpumem_record::{Callsite, NativeFrame, Point, PythonFrameId, Record, Space, Stack, Tags};
+use hashbrown::HashTable;
+
+/// Past this many callsites, new ones keep only the frames that name the culprit.
+pub(crate) const MAX_WHOLE_STACKS: usize = 20_000;
+/// Past this many, new ones keep no frames. Their bytes still count.
+pub(crate) const MAX_CALLSITES: usize = 40_000;
+const SHORT_NATIVE_FRAMES: usize = 6;
+
+/// A stack as it was just captured.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StackRef<'a> {
+    pub native: &'a [NativeFrame],
+    pub python: &'a [PythonFrameId],
+    /// The part of `python` to keep if the stack must be shortened.
+    pub user_line: &'a [PythonFrameId],
+    pub warm_up: bool,
+    pub tags: Tags,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CallsiteId(pub(crate) u32);
+
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub site: Callsite,
+    /// How many peaks its space had had when `at_peak_bytes` was last set.
+    peaks: u64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Callsites {
+    entries: Vec<Entry>,
+    by_stack: HashTable<(u64, CallsiteId)>,
+    shortened_stacks: u64,
+}
+
+impl StackRef<'_> {
+    pub(crate) fn without_frames(warm_up: bool, tags: Tags) -> Self {
+        Self { warm_up, tags: Tags { kind: tags.kind, ..Tags::default() }, ..Self::default() }
+    }
+}
+
+impl Entry {
+    /// Call this before each change. If the space has peaked since the last one, the callsite held
+    /// then what it holds now. So a new peak need not visit every callsite.
+    pub fn catch_up(&mut self, peaks: u64) {
+        if std::mem::replace(&mut self.peaks, peaks) != peaks {
+            self.site.at_peak_bytes = self.site.totals.live_bytes;
+        }
+    }
+}
+
+impl Callsites {
+    pub fn get(&self, id: CallsiteId) -> Option<&Callsite> {
+        self.entries.get(id.0 as usize).map(|entry| &entry.site)
+    }
+
+    pub fn get_mut(&mut self, id: CallsiteId) -> Option<&mut Entry> {
+        self.entries.get_mut(id.0 as usize)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Callsite> {
+        self.entries.iter().map(|entry| &entry.site)
+    }
+
+    pub fn histories(&mut self) -> impl Iterator<Item = &mut Vec<Point>> {
+        self.entries.iter_mut().map(|entry| &mut entry.site.history)
+    }
+
+    /// The callsite to file a stack under.
+    pub fn find(&mut self, space: Space, stack: StackRef) -> CallsiteId {
+        if let Some(id) = self.intern(space, stack, MAX_WHOLE_STACKS) {
+            return id;
+        }
+        self.shortened_stacks += 1;
+        let kept = if stack.user_line.is_empty() { SHORT_NATIVE_FRAMES } else { 0 };
+        let native = stack.native.get(..kept).unwrap_or(stack.native);
+        let tags = Tags { op: None, ..stack.tags };
+        let short = StackRef { native, python: stack.user_line, tags, ..stack };
+        self.intern(space, short, MAX_CALLSITES)
+            .or_else(|| {
+                self.intern(space, StackRef::without_frames(stack.warm_up, tags), usize::MAX)
+            })
+            .unwrap_or(CallsiteId(u32::MAX))
+    }
+
+    /// `peaks` says how many peaks a space has had.
+    pub fn export(&self, record: &mut Record, peaks: impl Fn(Space) -> u64) {
+        let copy = |entry: &Entry| {
+            let mut copy = Entry { site: entry.site.clone(), ..*entry };
+            copy.catch_up(peaks(entry.site.space));
+            copy.site
+        };
+        record.callsites = self.entries.iter().map(copy).collect();
+        record.coverage.shortened_stacks += self.shortened_stacks;
+    }
+
+    /// Finds a callsite, or adds it if there are fewer than `room`.
+    fn intern(&mut self, space: Space, stack: StackRef, room: usize) -> Option<CallsiteId> {
+        let StackRef { native, python, warm_up, tags, .. } = stack;
+        let hash = FixedState::default().hash_one((space, native, python, warm_up, tags));
+        let known = self.by_stack.find(hash, |&(other, id)| {
+            other == hash
+                && self.get(id).is_some_and(|Callsite { space: own, stack, .. }| {
+                    (*own, stack.warm_up, stack.tags) == (space, warm_up, tags)
+                        && stack.native == native
+                        && stack.python == python
+                })
+        });
+        if let Some(&(_, id)) = known {
+            return Some(id);
+        }
+        if self.entries.len() >= room {
+            return None;
+        }
+        let id = CallsiteId(self.entries.len() as u32);
+        let site = Callsite {
+            space,
+            stack: Stack { native: native.to_vec(), python: python.to_vec(), warm_up, tags },
+            totals: Default::default(),
+            history: Vec::new(),
+            at_peak_bytes: 0,
+            tensor: None,
+        };
+        self.entries.push(Entry { site, peaks: 0 });
+        self.by_stack.insert_unique(hash, (hash, id), |entry| entry.0);
+        Some(id)
+    }
+}

@@ -1,0 +1,89 @@
+//! The slabs that TensorFlow's allocators hold, and the tensors carved from them.
+
+use std::collections::BTreeMap;
+
+use gpumem_record::Space;
+
+use crate::{Accounts, Charge, Map};
+
+/// The address of one of TensorFlow's allocator objects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Allocator(pub usize);
+
+#[derive(Debug, Default)]
+pub struct Slabs {
+    /// An allocator is known by the slabs that it was seen to take.
+    spaces: Map<Allocator, Space>,
+    /// Each slab's owner and end, by its start.
+    ranges: BTreeMap<u64, (Allocator, u64)>,
+    tensors: Map<u64, Charge>,
+}
+
+impl Slabs {
+    pub fn set_space(&mut self, allocator: Allocator, space: Space) {
+        self.spaces.insert(allocator, space);
+    }
+
+    pub fn space_of(&self, allocator: Allocator) -> Option<Space> {
+        self.spaces.get(&allocator).copied()
+    }
+
+    pub fn add_range(&mut self, allocator: Allocator, start: u64, bytes: u64) {
+        self.ranges.insert(start, (allocator, start.saturating_add(bytes)));
+    }
+
+    pub fn remove_range(&mut self, start: u64) {
+        self.ranges.remove(&start);
+    }
+
+    pub fn add_tensor(&mut self, accounts: &mut Accounts, address: u64, charge: Charge) {
+        if let Some(stale) = self.tensors.insert(address, charge) {
+            accounts.refund(stale);
+        }
+    }
+
+    pub fn remove_tensor(&mut self, accounts: &mut Accounts, address: u64) {
+        if let Some(charge) = self.tensors.remove(&address) {
+            accounts.refund(charge);
+        }
+    }
+
+    /// The longest free stretch in any one of an allocator's slabs.
+    pub fn largest_hole_bytes(&self, allocator: Allocator) -> u64 {
+        let tensors: BTreeMap<_, _> =
+            self.tensors.iter().map(|(&start, charge)| (start, start + charge.bytes())).collect();
+        let mut largest = 0;
+        for (&start, &(_, end)) in self.ranges.iter().filter(|(_, slab)| slab.0 == allocator) {
+            // A tensor may begin in the slab before, where the allocator joins neighbours.
+            let overhang = tensors.range(..start).next_back().map_or(0, |(_, &end)| end);
+            let mut free_from = start.max(overhang);
+            for (&taken_from, &taken_to) in tensors.range(start..end).chain([(&end, &end)]) {
+                largest = largest.max(taken_from.saturating_sub(free_from));
+                free_from = taken_to;
+            }
+        }
+        largest
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{StackRef, Weight};
+
+    #[test]
+    fn holes_join_when_their_neighbour_goes_and_end_with_their_slab() {
+        let (mut slabs, mut accounts, ours) = (Slabs::default(), Accounts::default(), Allocator(1));
+        slabs.add_range(ours, 1000, 100);
+        slabs.add_range(ours, 2000, 25);
+        slabs.add_range(Allocator(2), 3000, 500);
+        for address in [1010, 1040, 1070] {
+            let charge = accounts.charge(Space::Pinned, StackRef::default(), Weight::exact(10), 0);
+            slabs.add_tensor(&mut accounts, address, charge);
+        }
+        assert_eq!(slabs.largest_hole_bytes(ours), 25);
+        slabs.remove_tensor(&mut accounts, 1040);
+        assert_eq!(slabs.largest_hole_bytes(ours), 50);
+        assert_eq!(accounts.live_bytes(Space::Pinned), 20);
+    }
+}

@@ -1,0 +1,151 @@
+//! How a space was used: its sums, its gauges, its peak and the requests that it refused.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Moment, Point, Tensor, Totals};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// What is in use. A slab is not, and the tensors inside it are.
+    pub totals: Totals,
+    /// What the driver gave or, for the host, the resident set.
+    pub reserved_bytes: u64,
+    pub peak_reserved_bytes: u64,
+    /// What the driver or the heap served: slabs, but not the tensors inside them.
+    pub served: Totals,
+    /// TensorFlow's tensors, inside slabs or not.
+    pub tensors: Totals,
+    pub levels: Levels,
+    /// The levels when the most memory was in use.
+    pub fullest: Levels,
+    /// Each gauge's history, in the order of [`Gauge`].
+    pub histories: Vec<Vec<Point>>,
+    pub peak: Option<Peak>,
+    pub capacity: Option<Capacity>,
+    /// The most that TensorFlow's allocator will take.
+    pub tensor_limit_bytes: Option<u64>,
+    pub rest: Option<Rest>,
+}
+
+/// The levels during the last stretch in which the program allocated and freed nothing. Such a
+/// stretch has no periods of its own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rest {
+    pub at_ns: u64,
+    pub levels: Levels,
+}
+
+/// A figure that is followed through the run. New ones go at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Gauge {
+    Live,
+    /// The part of `Live` that is anonymous mappings.
+    Mapped,
+    /// The part of `Live` that is tensors.
+    Tensors,
+    /// The part of `Tensors` that lies in slabs.
+    Carved,
+    Slabs,
+    /// What stream-ordered pools hold beyond their live blocks.
+    PoolIdle,
+    /// What the driver or kernel counts for this process, and no ledger explains.
+    Unseen,
+    /// What the device holds beyond this process's own figure, or beyond its reserve when the
+    /// driver gives no such figure.
+    Neighbours,
+    /// Resident pages that no file backs.
+    Anonymous,
+    /// Resident pages of files and shared memory.
+    Files,
+    /// Resident pages that the program has freed and the allocator keeps.
+    Kept,
+    /// The most that `Carved` has been, which is about how much of a host slab is resident.
+    CarvedPeak,
+}
+
+/// Bytes for each gauge, in the order of [`Gauge`]. One that was never read is zero.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Levels(pub Vec<u64>);
+
+/// The allocation that brought live bytes to their peak.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Peak {
+    pub callsite: u32,
+    pub moment: Moment,
+}
+
+/// The most that the process could have had of a space.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Capacity {
+    pub bytes: u64,
+    pub bound: Bound,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Bound {
+    Device,
+    Cgroup,
+    Machine,
+    /// `RLIMIT_AS` or `RLIMIT_DATA`.
+    Ulimit,
+}
+
+/// A request that failed for good, and the state of its space at that moment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub callsite: u32,
+    pub bytes: u64,
+    pub tensor: Option<Tensor>,
+    pub moment: Moment,
+    /// How often requests from this callsite failed. The other fields are of the last time.
+    pub count: u64,
+    pub levels: Levels,
+    /// The largest free stretch in the slabs that were to serve it, if slabs were.
+    pub largest_hole_bytes: Option<u64>,
+    /// What the driver said was free on the device.
+    pub device_free_bytes: Option<u64>,
+    /// The callsites that held the most, largest first.
+    pub holders: Vec<Holder>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holder {
+    pub callsite: u32,
+    pub bytes: u64,
+    pub blocks: f64,
+}
+
+impl Usage {
+    pub fn history(&self, gauge: Gauge) -> &[Point] {
+        self.histories.get(gauge as usize).map_or(&[], Vec::as_slice)
+    }
+}
+
+impl Levels {
+    pub fn get(&self, gauge: Gauge) -> u64 {
+        self.0.get(gauge as usize).copied().unwrap_or_default()
+    }
+
+    pub fn set(&mut self, gauge: Gauge, bytes: u64) {
+        if self.0.len() <= gauge as usize {
+            self.0.resize(gauge as usize + 1, 0);
+        }
+        self.0[gauge as usize] = bytes;
+    }
+
+    pub fn free_in_slabs(&self) -> u64 {
+        self.get(Gauge::Slabs).saturating_sub(self.get(Gauge::Carved))
+    }
+
+    /// The part of the free space in slabs that tensors have been in.
+    pub fn used_free_in_slabs(&self) -> u64 {
+        self.free_in_slabs()
+            .min(self.get(Gauge::CarvedPeak).saturating_sub(self.get(Gauge::Carved)))
+    }
+
+    /// What the hooks saw the driver or the heap give.
+    pub fn reserved(&self) -> u64 {
+        let idle = self.free_in_slabs().saturating_add(self.get(Gauge::PoolIdle));
+        self.get(Gauge::Live).saturating_add(idle)
+    }
+}

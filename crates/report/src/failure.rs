@@ -1,0 +1,162 @@
+//! A request that failed for good, and why there was no room for it.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use gpumem_record::{Failure, Gauge, Kind, Space};
+use serde::Serialize;
+
+use crate::finding::{Detail, Finding, Share, Verdict};
+use crate::series::Axis;
+use crate::site::Site;
+use crate::subject::Subject;
+use crate::{growing, parts, steps};
+
+/// Parts of the names of functions that ask for memory which they can do without.
+const PROBERS: &[&str] = &["ScratchAllocator", "RedzoneAllocator", "Autotun", "AlgorithmPicker"];
+/// Free or unclaimed bytes are the cause only if they are one part in this many of the whole.
+const TELLING_PART: u64 = 10;
+/// A rise within fewer steps than this is what a step needs, and not a leak.
+const MIN_GROWTH_STEPS: u64 = 8;
+const MAX_HOLDERS: usize = 5;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Cause {
+    TooLarge,
+    Fragmentation,
+    Growth,
+    NeverClaimed,
+}
+
+pub(crate) struct Shortage<'a> {
+    pub failure: &'a Failure,
+    pub requester: Site<'a>,
+    pub cause: Cause,
+    /// What the allocator had in all, and how much of that was free.
+    pub budget_bytes: Option<u64>,
+    pub free_bytes: Option<u64>,
+    /// What the device had free outside TensorFlow's slabs, if the request was for those.
+    pub unclaimed_bytes: Option<u64>,
+}
+
+/// The last failure in each space.
+pub(crate) fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
+    let failures = subject
+        .record
+        .failures
+        .iter()
+        .map(|failure| (failure, subject.sites[failure.callsite as usize]));
+    let real = failures.filter(|(_, requester)| !requester.passes_through(PROBERS));
+    let last: BTreeMap<_, _> = real.map(|pair| (pair.1.space, pair)).collect();
+    last.into_values().map(|(failure, requester)| diagnose(subject, failure, requester)).collect()
+}
+
+/// Whether a rise is only the way up to a failure that has another cause.
+pub(crate) fn explains(failure: &Finding, rise: &Finding) -> bool {
+    let is_by_growth =
+        matches!(&failure.detail, Detail::Shortage(why) if why.cause == Cause::Growth);
+    let has_many_steps = steps::count(rise.record) >= Some(MIN_GROWTH_STEPS);
+    failure.space == rise.space && rise.part.is_none() && !is_by_growth && !has_many_steps
+}
+
+fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>) -> Finding<'a> {
+    let (space, levels, bytes) = (requester.space, &failure.levels, failure.bytes);
+    let usage = subject.record.spaces.get(&space);
+    let capacity_bytes = usage.and_then(|usage| Some(usage.capacity?.bytes));
+    let outside_bytes = match space {
+        Space::Host => capacity_bytes.map(|all| all.saturating_sub(levels.get(Gauge::Anonymous))),
+        _ => failure.device_free_bytes.or_else(|| parts::unclaimed_bytes(usage?, levels)),
+    };
+    let in_slabs = requester.stack.tags.kind == Kind::Carved;
+    let mut shortage = Shortage {
+        failure,
+        requester,
+        cause: Cause::TooLarge,
+        budget_bytes: capacity_bytes,
+        free_bytes: outside_bytes.map(|free| free.saturating_add(levels.get(Gauge::PoolIdle))),
+        unclaimed_bytes: None,
+    };
+    if in_slabs {
+        // A slab that may still grow can have what is below its limit and free on the device.
+        let slab_bytes = levels.get(Gauge::Slabs);
+        let limit_bytes = usage.and_then(|usage| usage.tensor_limit_bytes).unwrap_or(slab_bytes);
+        let spare_bytes = limit_bytes.saturating_sub(slab_bytes).min(outside_bytes.unwrap_or(0));
+        shortage.budget_bytes = Some(slab_bytes.saturating_add(spare_bytes));
+        shortage.free_bytes = Some(levels.free_in_slabs().saturating_add(spare_bytes));
+        shortage.unclaimed_bytes =
+            outside_bytes.filter(|_| space != Space::Host).map(|free| free - spare_bytes);
+    }
+
+    let (free_bytes, unclaimed_bytes) =
+        (shortage.free_bytes.unwrap_or(0), shortage.unclaimed_bytes.unwrap_or(0));
+    let is_telling = |part: u64, whole: Option<u64>| part >= whole.unwrap_or(0) / TELLING_PART;
+    let could_ever_fit = shortage.budget_bytes.is_none_or(|budget| bytes <= budget);
+    let grown = grown(subject, failure, space).filter(|_| could_ever_fit);
+    let holders = holders(subject, failure);
+    shortage.cause = match () {
+        _ if in_slabs && free_bytes >= bytes && is_telling(free_bytes, shortage.budget_bytes) => {
+            Cause::Fragmentation
+        }
+        _ if grown.is_some() => Cause::Growth,
+        _ if in_slabs
+            && free_bytes.saturating_add(unclaimed_bytes) >= bytes
+            && is_telling(unclaimed_bytes, capacity_bytes) =>
+        {
+            Cause::NeverClaimed
+        }
+        _ => Cause::TooLarge,
+    };
+    let sites = match (shortage.cause, grown, holders.first()) {
+        (Cause::Growth, Some(grown), _) => grown.sites,
+        (Cause::TooLarge | Cause::NeverClaimed, _, Some(top)) if top.bytes > bytes => {
+            top.sites.clone()
+        }
+        _ => vec![requester],
+    };
+    Finding {
+        blocks: 1.0,
+        sites,
+        shares: holders,
+        detail: Detail::Shortage(Box::new(shortage)),
+        ..Finding::new(Verdict::OutOfMemory, subject.record, space, bytes)
+    }
+}
+
+/// The line that grew the most up to the failure, if growth made a quarter of what was live.
+fn grown<'a>(subject: &Subject<'a>, failure: &Failure, space: Space) -> Option<Finding<'a>> {
+    let steps = subject.step_source.map(|source| failure.moment.steps[source as usize].number);
+    let is_one_steps_need = steps.is_some_and(|steps| (1..MIN_GROWTH_STEPS).contains(&steps));
+    let periods = &subject.record.periods;
+    let before = periods.partition_point(|period| period.end_ns <= failure.moment.at_ns);
+    let axis = Axis::new(&periods[..before]);
+    let groups = subject.groups_in(space).filter(|_| !is_one_steps_need && before > 0);
+    let rises: Vec<_> =
+        groups.filter_map(|group| growing::of_group(subject, group, &axis)).collect();
+    let bytes = rises.iter().map(|finding| finding.bytes).fold(0, u64::saturating_add);
+    rises
+        .into_iter()
+        .max_by_key(|finding| finding.bytes)
+        .filter(|_| bytes >= failure.levels.get(Gauge::Live) / 4)
+}
+
+fn holders<'a>(subject: &Subject<'a>, failure: &Failure) -> Vec<Share<'a>> {
+    let mut by_culprit = BTreeMap::new();
+    for holder in &failure.holders {
+        let site = subject.sites[holder.callsite as usize];
+        if site.stack.tags.kind != Kind::Slab && !site.stack.warm_up {
+            let share = by_culprit.entry(site.culprit()).or_insert(Share {
+                sites: Vec::new(),
+                bytes: 0,
+                blocks: 0.0,
+            });
+            share.sites.push(site);
+            share.bytes = share.bytes.saturating_add(holder.bytes);
+            share.blocks += holder.blocks;
+        }
+    }
+    let mut shares: Vec<_> = by_culprit.into_values().collect();
+    shares.sort_by_key(|share| Reverse(share.bytes));
+    shares.truncate(MAX_HOLDERS);
+    shares
+}

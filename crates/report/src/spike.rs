@@ -1,0 +1,97 @@
+//! A passing peak far above the usual level, and the lines that made it up.
+
+use std::cmp::Reverse;
+
+use gpumem_record::{Gauge, Point, Space};
+
+use crate::finding::{Detail, Finding, Verdict};
+use crate::group::{self, Group};
+use crate::series::{Axis, Series};
+use crate::subject::Subject;
+
+const MIN_BYTES: u64 = 256 << 20;
+/// The usual level is the trough that this share of the run lies below.
+const USUAL_SHARE: f64 = 0.25;
+const BASE_SHARE: f64 = 0.1;
+/// A level that is held for this share of the run, within a quarter of the rise, is not passing.
+const HELD_SHARE: f64 = 0.35;
+const MIN_PERIODS: usize = 4;
+/// A line is named if it made at least one part in this many of the rise.
+const SMALLEST_PART: u64 = 10;
+
+pub(crate) fn find<'a>(subject: &Subject<'a>, space: Space) -> Vec<Finding<'a>> {
+    let (usage, axis) = (&subject.record.spaces[&space], &working_axis(subject, space));
+    let Some(peak) = usage.peak else { return Vec::new() };
+    let judged = subject.groups_in(space).flat_map(|group| &group.sites);
+    let series = Series::sum(axis.periods(), judged.clone().map(|site| site.history.as_slice()));
+    let top_bytes = judged.map(|site| site.at_peak_bytes).fold(0, u64::saturating_add);
+    let rise_bytes = top_bytes.saturating_sub(series.trough_at(axis, USUAL_SHARE));
+    let (peak_bytes, near_bytes) = (usage.totals.peak_bytes, top_bytes - rise_bytes / 4);
+    let usual_bytes = peak_bytes.saturating_sub(rise_bytes);
+
+    let periods = subject.record.periods.iter().zip(&series.0);
+    let mut after = periods.skip_while(|(period, _)| period.end_ns < peak.moment.at_ns);
+    let half_bytes = top_bytes - rise_bytes / 2;
+    let has_passed = after.next().is_some_and(|(_, point)| point.end_bytes <= half_bytes)
+        || after.any(|(_, point)| point.low_bytes <= half_bytes);
+    let is_spike = rise_bytes >= MIN_BYTES.max(usual_bytes / 2)
+        && has_passed
+        && series.share_where(axis, |point| point.low_bytes >= near_bytes) < HELD_SHARE
+        && !is_only_the_end(subject, &series, half_bytes);
+    if !is_spike {
+        return Vec::new();
+    }
+
+    // A slow rise lifts the usual level, so the lines are measured from the calm between two peaks.
+    let is_near = |point: &Point| point.high_bytes >= near_bytes;
+    let (first, last) = (series.0.iter().position(is_near), series.0.iter().rposition(is_near));
+    let between = first.map_or(0, |first| first + 1)..last.unwrap_or(0);
+    let calm = between.min_by_key(|&period| series.0[period].low_bytes);
+    let calm = calm.filter(|&period| series.0[period].low_bytes <= top_bytes - rise_bytes);
+    let base = |series: &Series| {
+        calm.map_or_else(|| series.trough_at(axis, BASE_SHARE), |period| series.0[period].low_bytes)
+    };
+    let usual_bytes = peak_bytes.saturating_sub(top_bytes.saturating_sub(base(&series)));
+    let finding = |group: &Group<'a>| {
+        let at_peak_bytes =
+            group.sites.iter().map(|site| site.at_peak_bytes).fold(0, u64::saturating_add);
+        let bytes = at_peak_bytes.saturating_sub(base(&group.series));
+        let mut sites = group.sites.clone();
+        sites.retain(|site| site.at_peak_bytes > 0);
+        sites.sort_by_key(|site| Reverse(site.at_peak_bytes));
+        let totals = group::sum(&sites);
+        let last = subject.sites[peak.callsite as usize];
+        Finding {
+            variance: totals.peak_variance,
+            blocks: group::blocks_in(&sites, bytes),
+            sites,
+            detail: Detail::Spike { peak_bytes, usual_bytes, moment: peak.moment, last },
+            ..Finding::new(Verdict::Spike, subject.record, space, bytes)
+        }
+    };
+    let mut findings: Vec<_> = subject.groups_in(space).map(finding).collect();
+    findings.sort_by_key(|finding| Reverse(finding.bytes));
+    let named =
+        findings.iter().take_while(|finding| finding.bytes >= rise_bytes / SMALLEST_PART).count();
+    findings.truncate(named.max(1));
+    findings
+}
+
+/// What is usual is judged from the first step on or, without steps, from the space's first use.
+fn working_axis(subject: &Subject, space: Space) -> Axis {
+    let record = subject.record;
+    let stepping = subject.step_source.and_then(|source| {
+        record.periods.iter().position(|period| period.steps[source as usize] > 0)
+    });
+    let used = record.spaces[&space].history(Gauge::Live).first().map(|point| point.period.into());
+    let is_long_enough = |first: &usize| first + MIN_PERIODS <= record.periods.len();
+    subject.axis.since(stepping.max(used).filter(is_long_enough).unwrap_or(0))
+}
+
+/// A program that loads its data and then ends has given it back only by ending.
+fn is_only_the_end(subject: &Subject, series: &Series, half_bytes: u64) -> bool {
+    let mut high = series.0.iter().skip_while(|point| point.high_bytes <= half_bytes).skip(1);
+    let held = high.by_ref().take_while(|point| point.low_bytes > half_bytes).count();
+    let remaining = high.count();
+    remaining <= 1 && held > subject.axis.periods() / 10
+}

@@ -1,0 +1,90 @@
+//! The first line: the verdict and its reason.
+
+use gpumem_record::{Bound, Space};
+
+use crate::failure::Cause;
+use crate::finding::{Detail, Finding};
+use crate::words::{self, count, size};
+use crate::{Report, Verdict, steps};
+
+impl Report<'_> {
+    pub(super) fn headline(&self) -> String {
+        let Some(top) = self.findings.first() else {
+            if self.verdict == Verdict::Inconclusive {
+                return "gpumem: INCONCLUSIVE  the run was too short to tell: it repeated no work"
+                    .into();
+            }
+            let steps = self.records.iter().filter_map(|record| steps::count(record)).max();
+            let over = steps.map(|steps| format!(", over {}", count(steps as f64, "step")));
+            return format!(
+                "gpumem: STEADY  no line keeps growing after warm-up{}",
+                over.unwrap_or_default()
+            );
+        };
+        let alike =
+            self.findings.iter().filter(|other| (other.kind, other.space) == (top.kind, top.space));
+        let about = if alike.clone().any(|finding| finding.variance > 0.0) { "about " } else { "" };
+        let (bytes, space) =
+            (size(alike.map(|finding| finding.bytes as f64).sum()), words::in_space(top.space));
+        match (&top.detail, top.kind) {
+            (Detail::Shortage(shortage), _) => {
+                let reason = match shortage.cause {
+                    Cause::TooLarge if Some(top.bytes) > shortage.budget_bytes => {
+                        "the request is too large"
+                    }
+                    Cause::TooLarge => "what is live at once is too large",
+                    Cause::Fragmentation => "fragmentation left no hole that large",
+                    Cause::Growth => "growth used up the room",
+                    Cause::NeverClaimed => "TensorFlow never claimed the rest of the GPU",
+                };
+                format!(
+                    "gpumem: OUT-OF-MEMORY  {} {space} was refused: {reason}",
+                    size(top.bytes as f64)
+                )
+            }
+            (Detail::Retained { .. }, _) => format!(
+                "gpumem: RETAINED  about {bytes} {space} was freed, and the allocator keeps it"
+            ),
+            (&Detail::Spike { peak_bytes, usual_bytes, .. }, _) => {
+                let [peak, usual] = [peak_bytes, usual_bytes].map(|bytes| size(bytes as f64));
+                format!(
+                    "gpumem: SPIKE  a passing peak of {about}{peak} {space}, where {usual} is usual"
+                )
+            }
+            (_, Verdict::Leaked) => format!("gpumem: LEAKED  {about}{bytes} {space} never freed"),
+            _ => match self.forecast(top, if about.is_empty() { "" } else { "~" }) {
+                Some(forecast) => format!("gpumem: GROWING  {forecast}"),
+                None => format!("gpumem: GROWING  {about}{bytes} gained {space}, and still rising"),
+            },
+        }
+    }
+
+    fn forecast(&self, top: &Finding, about: &str) -> Option<String> {
+        let outlook = self.outlook(top);
+        let per_step = outlook.rate.bytes_per_step.map(|rate| (rate, "step"));
+        let (rate, unit) =
+            per_step.or(outlook.rate.bytes_per_minute.map(|rate| (rate, "minute")))?;
+        let subject = match top.space {
+            Space::Host => "the host".into(),
+            Space::Pinned => "pinned memory".into(),
+            space => words::space(space),
+        };
+        let mut text = format!("{subject} gains {about}{} a {unit}", size(rate));
+        if let Some(((_, bound), seconds)) = outlook.room.zip(outlook.seconds_left()) {
+            let what = match bound {
+                Bound::Device => "",
+                Bound::Cgroup => "cgroup ",
+                Bound::Machine => "machine ",
+                Bound::Ulimit => "ulimit ",
+            };
+            let time = words::duration(seconds);
+            text += &match outlook.steps_left() {
+                Some(steps) => {
+                    format!("; {what}full in about {} ({time})", count(words::rough(steps), "step"))
+                }
+                None => format!("; {what}full in about {time}"),
+            };
+        }
+        Some(text)
+    }
+}

@@ -1,0 +1,78 @@
+//! The report for a terminal: the answer first, in at most 30 lines of 100 columns.
+
+mod headline;
+mod paragraph;
+mod table;
+
+use std::path::Path;
+
+use crate::Report;
+use crate::words::{self, count};
+
+const MAX_LINES: usize = 30;
+const COLUMNS: usize = 100;
+const MAX_NOTES: usize = 4;
+const MAX_FINDINGS: usize = 5;
+
+impl Report<'_> {
+    /// `saved` is the run's folder, for the hint on the last line.
+    pub fn to_text(&self, saved: Option<&Path>) -> String {
+        let hint = saved
+            .map(|run| format!("More: gpumem report {} --format json", words::shell_word(run)));
+        let closing = [self.table(), self.notes_shown(), hint.iter().cloned().collect()];
+        let closing = closing.into_iter().filter(|lines| !lines.is_empty());
+        let closing: Vec<_> =
+            closing.flat_map(|lines| [String::new()].into_iter().chain(lines)).collect();
+
+        let mut lines = vec![self.headline()];
+        let mut shown = 0;
+        for (rank, finding) in self.findings.iter().take(MAX_FINDINGS).enumerate() {
+            let paragraph = paragraph::lines(rank + 1, finding);
+            if shown > 0 && lines.len() + paragraph.len() + 1 + closing.len() > MAX_LINES {
+                break;
+            }
+            lines.extend(paragraph);
+            shown += 1;
+        }
+        if shown < self.findings.len() {
+            lines.push(format!(
+                "   and {} in the JSON report",
+                count((self.findings.len() - shown) as f64, "more finding")
+            ));
+        }
+        lines.truncate(MAX_LINES - closing.len());
+        lines.extend(closing);
+        // The hint is there to be copied, so it is never cut.
+        let fitted = |line: &String| {
+            let columns = if hint.as_ref() == Some(line) { usize::MAX } else { COLUMNS };
+            words::fit(words::inert(line).trim_end(), columns) + "\n"
+        };
+        lines.iter().map(fitted).collect()
+    }
+
+    fn notes_shown(&self) -> Vec<String> {
+        let mut general = Vec::new();
+        if self
+            .spaces
+            .values()
+            .any(|space| space.totals.peak_variance + space.totals.live_variance > 0.0)
+        {
+            general.push("~ marks an estimate from samples.".into());
+        }
+        if self.records.len() > 1 {
+            general.push(format!(
+                "The table adds up {}, and gives the parts of the largest.",
+                count(self.records.len() as f64, "process")
+            ));
+        }
+        let mut lines: Vec<String> = Vec::new();
+        for note in self.notes.iter().chain(&general) {
+            match lines.last_mut() {
+                Some(line) if line.len() + note.len() < COLUMNS => *line += &format!(" {note}"),
+                _ => lines.push(note.clone()),
+            }
+        }
+        lines.truncate(MAX_NOTES);
+        lines
+    }
+}

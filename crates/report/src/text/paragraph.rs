@@ -1,0 +1,226 @@
+//! The lines of one finding.
+
+use gpumem_record::{FilePath, Moment, Stage, Tensor};
+
+use crate::blame::{Frame, Owner};
+use crate::failure::Shortage;
+use crate::finding::{self, Detail, Finding, Share, Verdict};
+use crate::parts::Part;
+use crate::site::{self, Site};
+use crate::words::{self, count, size};
+use crate::{advice, pipeline, steps};
+
+const NAME_COLUMNS: usize = 56;
+const OP_COLUMNS: usize = 36;
+const MAX_HOLDERS: usize = 3;
+
+pub(super) fn lines(rank: usize, finding: &Finding) -> Vec<String> {
+    let mut body = Vec::new();
+    match finding.site() {
+        Some(site) => {
+            body.push(line_of(site, finding.kind == Verdict::Retained));
+            // A failure says what asked, on a line of its own.
+            let is_shortage = matches!(finding.detail, Detail::Shortage(_));
+            body.extend(maker(site).filter(|_| !is_shortage));
+            body.extend(context(site));
+        }
+        None => body.push("no allocation call is to blame".into()),
+    }
+    match &finding.detail {
+        Detail::Shortage(shortage) => body.extend(failure(finding, shortage)),
+        Detail::Retained { .. } => {
+            body.extend(finding.shares.iter().skip(1).map(|share| holder("also ~", share, false)))
+        }
+        Detail::Spike { moment, last, .. } if rank == 1 => {
+            body.extend(position(moment, last).map(|text| format!("the peak came {text}")));
+        }
+        _ => {}
+    }
+    body.extend(advice::on(finding).map(|advice| format!("advice: {advice}")));
+    let head = [String::new(), format!("{rank}. {}", summary(finding))];
+    head.into_iter().chain(body.into_iter().map(|line| format!("   {line}"))).collect()
+}
+
+fn summary(finding: &Finding) -> String {
+    let (mark, error) = match finding.variance > 0.0 {
+        true => ("~", format!(" (estimate, ±{})", size(finding::error_bytes(finding.variance)))),
+        false => ("", String::new()),
+    };
+    let (bytes, space) = (size(finding.bytes as f64), words::in_space(finding.space));
+    let what = match (finding.part, finding.site()) {
+        (Some(Part::Driver), _) => "in the driver's own figure".into(),
+        (Some(Part::Other), _) => "outside the heap and mappings".into(),
+        (Some(part), _) => part.name().into(),
+        (None, site) => format!("{mark}{}", blocks(site, finding.blocks)),
+    };
+    let mut text = match (finding.kind, &finding.detail) {
+        (_, Detail::Shortage(shortage)) => {
+            let Shortage { failure, requester, .. } = &**shortage;
+            let times =
+                (failure.count > 1).then(|| format!(" {}", count(failure.count as f64, "time")));
+            let when = position(&failure.moment, requester).map(|text| format!(", {text}"));
+            format!(
+                "{bytes} {space} was refused{}{}",
+                times.unwrap_or_default(),
+                when.unwrap_or_default()
+            )
+        }
+        (_, Detail::Retained { live_bytes }) => {
+            format!("~{bytes} {space}, {what}, beside {} live", size(*live_bytes as f64))
+        }
+        (Verdict::Spike, _) => format!("+{bytes}{error} {space} at the peak, {what}"),
+        (Verdict::Leaked, _) => format!("{bytes}{error} {space}, {what}, never freed"),
+        _ => format!("+{bytes}{error} {space}, {what}, {}", rising(finding)),
+    };
+    if finding.pids.len() > 1 {
+        text += &format!(", in {}", count(finding.pids.len() as f64, "process"));
+    } else if !finding.record.process.ancestors.is_empty() {
+        text += &format!(", in process {}", finding.record.process.pid);
+    }
+    text
+}
+
+fn rising(finding: &Finding) -> String {
+    let rates = [(finding.rate.bytes_per_step, "step"), (finding.rate.bytes_per_minute, "minute")];
+    let rates: Vec<_> = rates
+        .iter()
+        .filter_map(|(rate, unit)| Some(format!("{} a {unit}", size((*rate)?))))
+        .collect();
+    if rates.is_empty() { "still rising".into() } else { rates.join(", ") }
+}
+
+fn blocks(site: Option<&Site>, blocks: f64) -> String {
+    let is_tensor = site.is_some_and(|site| site.stack.tags.kind.is_tensor());
+    count(blocks.max(1.0), if is_tensor { "tensor" } else { "block" })
+}
+
+/// The blamed line and its text.
+fn line_of(site: &Site, is_inferred: bool) -> String {
+    let Some(blamed) = site.blamed else { return "at a callsite whose stack is unknown".into() };
+    let mark = if site.is_inferred || is_inferred { " (inferred)" } else { "" };
+    format!(
+        "{:<30} {}",
+        format!("{}{mark} ", place(blamed)),
+        site.source(blamed).unwrap_or_default()
+    )
+}
+
+fn maker(site: &Site) -> Option<String> {
+    let is_telling = |frame: &Frame| {
+        matches!(frame, Frame::Native { symbol: Some(_), .. })
+            && !frame.is_plumbing()
+            && !matches!(frame.owner(), Some(Owner::Runtime | Owner::Interpreter | Owner::Cuda))
+    };
+    let entry =
+        || site.frames().take_while(|frame| frame.culprit() != site.culprit()).find(is_telling);
+    let by_op = op(site, site.tensor.as_ref()).map(|op| format!("allocated by {op}"));
+    by_op.or_else(|| Some(format!("allocated here through {}", place(entry()?))))
+}
+
+/// The pipeline's stages, or the line that called the blamed one.
+fn context(site: &Site) -> Option<String> {
+    if let Some(maker) = site.made_by {
+        let keeper = site
+            .kept_by
+            .filter(|keeper| *keeper != maker)
+            .map(|keeper| format!(", and kept by {}", stage(site, keeper)));
+        return Some(format!(
+            "in the tf.data stage {}{}",
+            stage(site, maker),
+            keeper.unwrap_or_default()
+        ));
+    }
+    let is_blamed = |frame: &Frame| frame.culprit() == site.culprit();
+    let mut outside =
+        site.frames().skip_while(|frame| !is_blamed(frame)).filter(|frame| !is_blamed(frame));
+    let caller = outside.find(|frame| frame.is_users() && frame.function() != "_start")?;
+    // The line that calls `main` tells nothing.
+    (site.blamed?.function() != "main").then(|| format!("called from {}", place(caller)))
+}
+
+/// `op Relu, float32[1024,1024], defined at train.py:33`, or as much of that as is known.
+fn op(site: &Site, tensor: Option<&Tensor>) -> Option<String> {
+    let name = |name: &str| words::fit_end(name, OP_COLUMNS);
+    let mut text = match (site.function(), site.op()) {
+        (Some(function), _) if site.is_compiled() => format!("the XLA function {}", name(function)),
+        (_, Some(op)) => format!("op {}", name(op)),
+        _ => return None,
+    };
+    if let Some(tensor) = tensor {
+        let sides: Vec<_> = tensor.shape.iter().map(u64::to_string).collect();
+        text += &format!(", {}[{}]", site::dtype_name(tensor), sides.join(","));
+    }
+    if let Some(defined) = site.defined_at().filter(|frame| frame.culprit() != site.culprit()) {
+        let mark = if site.definition_is_inferred { " (inferred)" } else { "" };
+        text += &format!(", defined at {}{mark}", file_and_line(defined));
+    }
+    Some(text)
+}
+
+fn stage(site: &Site, stage: &Stage) -> String {
+    let line = stage
+        .line
+        .map(|id| format!(" at {}", file_and_line(Frame::Python(&site.record.python_frames[&id]))));
+    format!("{}{}", pipeline::family(site.record.label(stage.op)), line.unwrap_or_default())
+}
+
+fn failure(finding: &Finding, shortage: &Shortage) -> Vec<String> {
+    let Shortage { failure, requester, .. } = shortage;
+    let mut lines = Vec::new();
+    let asker = op(requester, failure.tensor.as_ref()).map(|op| format!(" by {op}"));
+    let elsewhere = requester.blamed.filter(|_| requester.culprit() != finding.culprit());
+    let at = elsewhere.map(|frame| format!(" at {}", file_and_line(frame)));
+    if at.is_some() || asker.is_some() {
+        lines.push(format!("asked for{}{}", at.unwrap_or_default(), asker.unwrap_or_default()));
+    }
+    let figures = [
+        shortage
+            .free_bytes
+            .zip(shortage.budget_bytes)
+            .map(|(free, all)| format!("{} of {} was free", size(free as f64), size(all as f64))),
+        failure
+            .largest_hole_bytes
+            .map(|bytes| format!("the largest hole was {}", size(bytes as f64))),
+        shortage.unclaimed_bytes.map(|bytes| format!("{} was never claimed", size(bytes as f64))),
+    ];
+    let figures: Vec<_> = figures.into_iter().flatten().collect();
+    lines.extend((!figures.is_empty()).then(|| figures.join("; ")));
+    lines
+        .extend(finding.shares.iter().take(MAX_HOLDERS).map(|share| holder("live: ", share, true)));
+    lines
+}
+
+fn holder(lead: &str, share: &Share, with_blocks: bool) -> String {
+    let site = &share.sites[0];
+    let blocks = with_blocks.then(|| format!(" in {}", blocks(Some(site), share.blocks)));
+    let source = site.blamed.and_then(|frame| site.source(frame)).unwrap_or_default();
+    let at = site.blamed.map_or("an unknown stack".into(), file_and_line);
+    format!("{lead}{}{} from {at}  {source}", size(share.bytes as f64), blocks.unwrap_or_default())
+}
+
+fn position(moment: &Moment, site: &Site) -> Option<String> {
+    let position = steps::position(moment, site)?;
+    let lead = position.share.map_or("in".into(), |share| format!("{:.0}% into", 100.0 * share));
+    let pass = position.pass.map(|pass| format!(", in the {pass} pass"));
+    Some(format!("{lead} step {}{}", words::number(position.step as f64), pass.unwrap_or_default()))
+}
+
+fn file_name(path: &FilePath) -> String {
+    words::fit(&String::from_utf8_lossy(path.name()), NAME_COLUMNS)
+}
+
+fn file_and_line(frame: Frame) -> String {
+    frame.place().map_or_else(|| place(frame), |(file, line)| format!("{}:{line}", file_name(file)))
+}
+
+/// `train.py:41 in main`, or as much of that as is known.
+fn place(frame: Frame) -> String {
+    let function = words::fit(&words::short_function(&frame.function()), NAME_COLUMNS);
+    match (frame.place(), frame) {
+        (Some(_), _) => format!("{} in {function}", file_and_line(frame)),
+        (None, Frame::Native { module, symbol: Some(_), .. }) => {
+            format!("{function} in {}", file_name(&module.path))
+        }
+        (None, _) => function,
+    }
+}

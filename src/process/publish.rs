@@ -1,0 +1,118 @@
+//! Turns the tracker into a saved record and a printed report.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::time::{Duration, SystemTime};
+
+use gpumem_record::store::{self, Run};
+use gpumem_record::{Gauge, Record, Space};
+use gpumem_report::Report;
+use gpumem_settings::ReportTo;
+
+use crate::config::{self, Config};
+use crate::family::Role;
+use crate::sys::thread::Inside;
+use crate::sys::{headroom, kernel, procfs, stderr};
+
+/// The thread's own stack may be tiny, and demangling recurses.
+const STACK_BYTES: usize = 2 << 20;
+/// Running out of memory halfway would abort the program, so this much must be there first.
+const HEADROOM_BYTES: usize = 10 << 20;
+
+/// The process in which a thread is publishing. A forked child has another id, and so is free to.
+static PUBLISHER: AtomicU32 = AtomicU32::new(0);
+
+pub enum Obstacle {
+    AnotherThread,
+    NoMemory,
+}
+
+/// Runs `work` on a stack of its own, in one thread at a time.
+pub fn alone(inside: &Inside, work: impl FnOnce()) -> Result<(), Obstacle> {
+    let mut stack = Vec::<u128>::new();
+    let words = (STACK_BYTES + HEADROOM_BYTES) / size_of::<u128>();
+    stack.try_reserve_exact(words).map_err(|_| Obstacle::NoMemory)?;
+    stack.shrink_to(STACK_BYTES / size_of::<u128>());
+    if PUBLISHER.swap(std::process::id(), Acquire) == std::process::id() {
+        return Err(Obstacle::AnotherThread);
+    }
+    inside.thread.reporting.set(true);
+    inside.thread.restart_sampling();
+    let work = || kernel::without_write_signals(work);
+    // SAFETY: the buffer is this large and aligned for a stack, and nothing unwinds out of it.
+    unsafe {
+        psm::on_stack(stack.as_mut_ptr().cast(), STACK_BYTES, || {
+            let _ = catch_unwind(AssertUnwindSafe(work));
+        });
+    }
+    inside.thread.reporting.set(false);
+    PUBLISHER.store(0, Release);
+    Ok(())
+}
+
+/// Adds what is not the tracker's to know.
+pub fn complete(record: &mut Record, config: &Config, role: &Role) {
+    record.process.ancestors = role.ancestors.clone();
+    record.suppressions = config.suppressions.clone();
+    if config.settings.track_host {
+        let host = record.spaces.entry(Space::Host).or_default();
+        host.peak_reserved_bytes = host.peak_reserved_bytes.max(procfs::peak_resident_bytes());
+        host.capacity = headroom::capacity(host.levels.get(Gauge::Anonymous));
+    }
+}
+
+/// Saves the record if it is to be kept, or an ancestor needs it. Returns whether it is kept.
+pub fn save(config: &Config, role: &Role, record: &Record) -> bool {
+    static COMPLAINED: AtomicBool = AtomicBool::new(false);
+    let complain = |error: &io::Error| {
+        if !COMPLAINED.swap(true, Relaxed) {
+            config::warn(format_args!("cannot save the record in {:?}: {error}", role.folder));
+        }
+    };
+    let keeps = config.settings.dir.is_some();
+    let is_awaited = config.settings.report != ReportTo::Nowhere
+        && role.ancestors.last().is_some_and(|&topmost| procfs::is_running(topmost));
+    (keeps || is_awaited)
+        && store::save(&role.folder, record).inspect_err(complain).is_ok()
+        && keeps
+}
+
+/// Prints a report on a run whose first record is this process's.
+pub fn print(config: &Config, run: &Run, report: &Report, is_kept: bool) {
+    let shown = run.path.strip_prefix(&config.start_folder).unwrap_or(&run.path);
+    let text = report.to_text(is_kept.then_some(shown));
+    if let ReportTo::File(path) = &config.settings.report {
+        let started_ns = run.records.first().map_or(0, |own| own.process.started_unix_ns);
+        let started = SystemTime::UNIX_EPOCH + Duration::from_nanos(started_ns);
+        match write_report(&config.start_folder.join(path), &text, started) {
+            Ok(()) => return,
+            Err(error) => {
+                config::warn(format_args!("cannot write the report to {path:?}: {error}"))
+            }
+        }
+    }
+    let _ = stderr::write(&text);
+}
+
+/// Replaces a report from before this process started, or its own last one. It adds to another
+/// that was written since.
+fn write_report(path: &Path, text: &str, started: SystemTime) -> io::Result<()> {
+    static OWN_BYTES: AtomicU64 = AtomicU64::new(0);
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder)?;
+    }
+    let mut file = OpenOptions::new().create(true).append(true).open(path)?;
+    let is_stream = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
+        .iter()
+        .any(|start| path.starts_with(start));
+    let metadata = file.metadata()?;
+    let is_own = OWN_BYTES.swap(text.len() as u64, Relaxed) == metadata.len();
+    if metadata.is_file() && !is_stream && (is_own || metadata.modified()? < started) {
+        file.set_len(0)?;
+    }
+    file.write_all(text.as_bytes())
+}

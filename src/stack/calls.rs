@@ -1,0 +1,88 @@
+//! The threads that are waiting for TensorFlow, whose Python frames its worker threads borrow.
+
+use gpumem_ledger::{PythonStack, ThreadId};
+use gpumem_record::{Caller, LabelId};
+
+use super::Modules;
+use super::python::TopFrame;
+use crate::sys::thread;
+
+struct Call {
+    thread: ThreadId,
+    function: Option<LabelId>,
+    /// It runs a function or a pipeline, whose threads may go on after it returns.
+    starts_workers: bool,
+    /// Most eager ops run on the caller's own thread, so the frames are walked only when wanted.
+    top: Option<TopFrame>,
+    stack: Option<PythonStack>,
+}
+
+#[derive(Default)]
+pub struct Calls {
+    /// Oldest first.
+    in_flight: Vec<Call>,
+    last: PythonStack,
+    pub any_made: bool,
+}
+
+impl Call {
+    fn stack(&mut self, modules: &mut Modules) -> &PythonStack {
+        // SAFETY: the thread is in its call, since it takes the tracker's lock to leave.
+        self.stack.get_or_insert_with(|| unsafe { modules.walk_from(self.top) }.clone())
+    }
+}
+
+impl Calls {
+    /// Returns whether this thread was in no call before. It must [`Calls::end`] this one.
+    pub fn begin(
+        &mut self,
+        modules: &Modules,
+        function: Option<LabelId>,
+        takes_element: bool,
+    ) -> bool {
+        let (thread, starts_workers) =
+            (thread::current().id(), function.is_some() || takes_element);
+        let is_outermost = self.own().is_none();
+        self.any_made = true;
+        self.in_flight.push(Call {
+            thread,
+            function,
+            starts_workers,
+            top: modules.top_frame(),
+            stack: None,
+        });
+        is_outermost
+    }
+
+    pub fn end(&mut self, modules: &mut Modules) {
+        let Some(mut call) = self.own().map(|index| self.in_flight.remove(index)) else { return };
+        if call.starts_workers || call.stack.is_some() {
+            call.stack(modules);
+            self.last = call.stack.unwrap_or_default();
+        }
+    }
+
+    /// The function that this thread itself is calling.
+    pub fn own_function(&self) -> Option<LabelId> {
+        self.in_flight[self.own()?].function
+    }
+
+    /// The frames and function that a worker thread is most likely working for.
+    pub fn borrow(
+        &mut self,
+        modules: &mut Modules,
+        runs_op: bool,
+    ) -> (&PythonStack, Option<LabelId>, Caller) {
+        let is_alone = self.in_flight.len() == 1;
+        let index = self.in_flight.iter().position(|call| call.starts_workers).unwrap_or(0);
+        let Some(call) = self.in_flight.get_mut(index) else {
+            return (&self.last, None, Caller::Inferred);
+        };
+        let (function, is_certain) = (call.function, is_alone && (call.starts_workers || runs_op));
+        (call.stack(modules), function, if is_certain { Caller::Waiting } else { Caller::Inferred })
+    }
+
+    fn own(&self) -> Option<usize> {
+        self.in_flight.iter().rposition(|call| call.thread == thread::current().id())
+    }
+}

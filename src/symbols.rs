@@ -1,0 +1,98 @@
+//! Every TensorFlow symbol that gpumem hooks or calls. A role with several names has moved between
+//! namespaces from one release to the next.
+
+use std::ffi::CStr;
+
+use crate::sys::loader::c_name;
+
+/// What a hooked function does. The comments give its arguments.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// `(allocator, alignment, bytes, attributes)`: takes a tensor from a slab.
+    Carve,
+    /// `(allocator, address)`
+    Uncarve,
+    /// `(allocator, alignment, bytes)`: takes a tensor straight from the driver.
+    AllocateTensor,
+    /// `()`: returns where this thread's current op is noted.
+    Annotation,
+    /// `(op, results, count, status)`
+    Execute,
+    /// `(graph, type, name)`
+    NewOperation,
+    /// `(graph, name, ...)`
+    GraphToFunction,
+    OpenTape,
+    TakeGradient,
+}
+
+pub struct Hook {
+    pub name: &'static CStr,
+    pub role: Role,
+}
+
+/// Calls a macro with the table, so that the exports and [`HOOKS`] cannot disagree.
+macro_rules! with_table {
+    ($then:ident) => {
+        $then! {
+            _ZN3tsl12BFCAllocator11AllocateRawEmmRKNS_20AllocationAttributesE (Carve)
+            _ZN10tensorflow12BFCAllocator11AllocateRawEmmRKNS_20AllocationAttributesE (Carve)
+            _ZN3tsl12BFCAllocator13DeallocateRawEPv (Uncarve)
+            _ZN10tensorflow12BFCAllocator13DeallocateRawEPv (Uncarve)
+            _ZN15stream_executor27GpuCudaMallocAsyncAllocator11AllocateRawEmm (AllocateTensor)
+            _ZN10tensorflow27GpuCudaMallocAsyncAllocator11AllocateRawEmm (AllocateTensor)
+            _ZN10tensorflow22GPUcudaMallocAllocator11AllocateRawEmm (AllocateTensor)
+            _ZN3tsl8profiler27ScopedMemoryDebugAnnotation27ThreadMemoryDebugAnnotationEv (Annotation)
+            _ZN10tensorflow8profiler27ScopedMemoryDebugAnnotation27ThreadMemoryDebugAnnotationEv (Annotation)
+            TFE_Execute (Execute)
+            TF_NewOperation (NewOperation)
+            TF_GraphToFunctionWithControlOutputs (GraphToFunction)
+            _Z17TFE_Py_TapeSetNewP7_objectS0_ (OpenTape)
+            _Z19TFE_Py_TapeGradientP7_objectS0_S0_S0_S0_S0_P10TSL_Status (TakeGradient)
+            _Z19TFE_Py_TapeGradientP7_objectS0_S0_S0_S0_S0_P9TF_Status (TakeGradient)
+        }
+    };
+}
+pub(crate) use with_table;
+
+macro_rules! describe {
+    ($($name:ident ($role:ident))*) => {
+        pub const HOOKS: &[Hook] =
+            &[$(Hook { name: c_name(concat!(stringify!($name), "\0")), role: Role::$role }),*];
+    };
+}
+
+with_table!(describe);
+
+macro_rules! helpers {
+    ($($helper:ident = $($name:literal)|*;)*) => {
+        /// A function that gpumem calls and does not hook.
+        #[derive(Clone, Copy)]
+        pub enum Helper { $($helper),* }
+
+        /// The names of each [`Helper`], in its order.
+        pub const HELPERS: &[&[&CStr]] = &[$(&[$($name),*]),*];
+    };
+}
+
+helpers! {
+    AllocatedSize = c"_ZNK3tsl12BFCAllocator13AllocatedSizeEPKv"
+        | c"_ZNK10tensorflow12BFCAllocator13AllocatedSizeEPKv";
+    GetStats = c"_ZN3tsl12BFCAllocator8GetStatsEv" | c"_ZN10tensorflow12BFCAllocator8GetStatsEv";
+    OpName = c"TFE_OpGetName";
+    InputCount = c"TFE_OpGetFlatInputCount";
+    Input = c"TFE_OpGetFlatInput";
+    HandleType = c"TFE_TensorHandleDataType";
+    Resolve = c"TFE_TensorHandleResolve";
+    TensorData = c"TF_TensorData";
+    DeleteTensor = c"TF_DeleteTensor";
+    StatusCode = c"TF_GetCode";
+}
+
+pub fn is_hooked(name: &CStr) -> bool {
+    matches!(name.to_bytes().first(), Some(b'_' | b'T')) && HOOKS.iter().any(|h| h.name == name)
+}
+
+pub fn names(role: Role) -> impl Iterator<Item = &'static CStr> {
+    HOOKS.iter().filter(move |hook| hook.role == role).map(|hook| hook.name)
+}

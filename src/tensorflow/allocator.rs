@@ -1,0 +1,147 @@
+//! TensorFlow's allocators: the tensors that they hand out, and the requests that they refuse.
+
+use std::cell::Cell;
+
+use gpumem_ledger::{Allocator, Weight};
+use gpumem_record::{Gauge, Kind};
+
+use super::Library;
+use crate::symbols::Helper;
+use crate::sys::thread::{self, Inside};
+use crate::tracker::{self, Request};
+use crate::{driver, watch};
+
+/// `AllocatorStats` is at most 16 words in the releases tried. The fifth is the limit.
+const STATS_WORDS: usize = 128;
+const STATS_LIMIT: usize = 4;
+
+/// `AllocationAttributes`, as far as gpumem reads it.
+#[repr(C)]
+pub struct Attributes {
+    /// False for scratch space that the caller can do without.
+    retry_on_failure: u8,
+}
+
+/// Sets a thread's slot until it is dropped, which a C++ exception does too.
+struct Marked<T: Copy + 'static>(&'static Cell<T>, T);
+
+impl<T: Copy> Marked<T> {
+    fn new(slot: &'static Cell<T>, value: T) -> Self {
+        Self(slot, slot.replace(value))
+    }
+}
+
+impl<T: Copy> Drop for Marked<T> {
+    fn drop(&mut self) {
+        self.0.set(self.1);
+    }
+}
+
+/// Wraps `BFCAllocator::AllocateRaw`. Whatever large thing it allocates meanwhile is a slab.
+pub unsafe extern "C-unwind" fn carve(
+    this: usize,
+    alignment: usize,
+    bytes: usize,
+    attributes: &Attributes,
+    library: &Library,
+    original: unsafe extern "C-unwind" fn(usize, usize, usize, &Attributes) -> usize,
+) -> usize {
+    let thread = thread::current();
+    let marked = Marked::new(&thread.slab_allocator, this);
+    // SAFETY: these are the arguments that TensorFlow passed.
+    let address = unsafe { original(this, alignment, bytes, attributes) };
+    drop(marked);
+    let has_failed = address == 0 && bytes != 0 && attributes.retry_on_failure != 0;
+    // SAFETY: `this` is an allocator of this library, which is no longer inside `AllocateRaw`.
+    unsafe {
+        if thread.took_slab.take() || has_failed {
+            note_limit(library, this);
+        }
+        if address != 0 {
+            let size = library
+                .helper::<unsafe extern "C" fn(usize, usize) -> usize>(Helper::AllocatedSize);
+            add(Allocator(this), address, size.map_or(bytes, |size| size(this, address)));
+        }
+    }
+    if has_failed {
+        fail(Some(Allocator(this)), bytes);
+    }
+    address
+}
+
+/// The entry goes first: once the allocator has the tensor, another thread may be given it.
+pub fn uncarve(address: usize) {
+    tracker::enter(|tracker| tracker.slabs.remove_tensor(&mut tracker.accounts, address as u64));
+}
+
+/// Wraps an allocator that has no slab, so that the CUDA hooks know a tensor when they see one.
+pub unsafe extern "C-unwind" fn allocate_tensor(
+    this: usize,
+    alignment: usize,
+    bytes: usize,
+    _: usize,
+    _: &Library,
+    original: unsafe extern "C-unwind" fn(usize, usize, usize) -> usize,
+) -> usize {
+    let thread = thread::current();
+    thread.refused.take();
+    let marked = Marked::new(&thread.in_tensor_allocator, true);
+    // SAFETY: these are the arguments that TensorFlow passed.
+    let address = unsafe { original(this, alignment, bytes) };
+    drop(marked);
+    if address == 0 && bytes != 0 {
+        fail(None, bytes);
+    }
+    address
+}
+
+#[inline(never)]
+fn add(allocator: Allocator, address: usize, bytes: usize) {
+    let Some(inside) = Inside::enter() else { return };
+    tracker::with_stack(&inside, |tracker, stack| {
+        let space = tracker.slabs.space_of(allocator)?;
+        let request = Request { space, kind: Kind::Carved, stack };
+        let charge = tracker.charge(request, Weight::exact(bytes as u64), None);
+        tracker.slabs.add_tensor(&mut tracker.accounts, address as u64, charge);
+        Some(())
+    });
+}
+
+#[inline(never)]
+fn fail(allocator: Option<Allocator>, bytes: usize) {
+    let Some(inside) = Inside::enter() else { return };
+    let known = || tracker::with(&inside, |tracker| tracker.slabs.space_of(allocator?))?;
+    // An allocator that never got a slab is known only by what it was refused.
+    let refused = inside.thread.refused.take();
+    let Some(space) = known().or(refused) else { return };
+    let device_free_bytes = driver::free_bytes(space);
+    tracker::with_stack(&inside, |tracker, stack| {
+        let kind = if allocator.is_some() { Kind::Carved } else { Kind::Tensor };
+        let mut failure = tracker.failure(Request { space, kind, stack }, bytes as u64);
+        failure.largest_hole_bytes = allocator.map(|own| tracker.slabs.largest_hole_bytes(own));
+        failure.device_free_bytes = device_free_bytes;
+        tracker.failures.fail(failure);
+    });
+    watch::after_failure(&inside);
+}
+
+/// # Safety
+/// `this` is a `BFCAllocator` of `library`, whose lock this thread does not hold.
+unsafe fn note_limit(library: &Library, this: usize) -> Option<()> {
+    let mut stats = [0u64; STATS_WORDS];
+    // SAFETY: the result is returned through a hidden first argument, and needs no destructor.
+    unsafe {
+        library.helper::<unsafe extern "C" fn(*mut u64, usize)>(Helper::GetStats)?(
+            stats.as_mut_ptr(),
+            this,
+        )
+    };
+    tracker::enter(|tracker| {
+        let space = tracker.slabs.space_of(Allocator(this))?;
+        let usage = tracker.accounts.usage(space);
+        // A limit below what the slabs hold is that of one of several allocators, or is misread.
+        let is_credible = |limit: &u64| (usage.levels.get(Gauge::Slabs)..1 << 48).contains(limit);
+        usage.tensor_limit_bytes = Some(stats[STATS_LIMIT]).filter(is_credible);
+        Some(())
+    })?
+}

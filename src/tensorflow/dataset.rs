@@ -1,0 +1,151 @@
+//! The eager ops that build tf.data pipelines and take elements from them.
+
+use std::ffi::c_int;
+
+use gpumem_ledger::Handle;
+use gpumem_record::{LabelId, Stage};
+
+use super::Library;
+use crate::symbols::Helper;
+use crate::tracker;
+
+/// Values of `DataType`.
+const STRING: c_int = 7;
+const INT64: c_int = 9;
+const VARIANT: c_int = 21;
+
+const MAX_INPUTS: usize = 8;
+
+/// An op that is about to run.
+pub struct EagerOp<'a> {
+    library: &'a Library,
+    op: usize,
+    /// The caller's status, which running the op overwrites anyway.
+    status: usize,
+}
+
+/// A stage whose op has not run yet.
+pub struct Unfinished {
+    op: LabelId,
+    inputs: [Option<u32>; MAX_INPUTS],
+    buffer_elements: u64,
+    output: Output,
+}
+
+enum Output {
+    FirstResult,
+    Iterator(Handle),
+    None,
+}
+
+pub fn takes_element(name: &str) -> bool {
+    name.starts_with("IteratorGetNext")
+}
+
+impl<'a> EagerOp<'a> {
+    /// # Safety
+    /// `op` and `status` are arguments of a `TFE_Execute` of `library`, and outlive the result.
+    pub unsafe fn new(library: &'a Library, op: usize, status: usize) -> Self {
+        Self { library, op, status }
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.call(Helper::StatusCode, [self.status, 0, 0]).map(|code| code as c_int) == Some(0)
+    }
+
+    fn input(&self, index: usize) -> Option<Handle> {
+        let count = self.call(Helper::InputCount, [self.op, self.status, 0])? as c_int;
+        (index < count.try_into().ok()?).then_some(())?;
+        self.call(Helper::Input, [self.op, index, self.status]).filter(|&at| at != 0).map(Handle)
+    }
+
+    fn input_of_type(&self, index: usize, dtype: c_int) -> Option<Handle> {
+        let has_type = |input: &Handle| {
+            self.call(Helper::HandleType, [input.0, 0, 0]).map(|own| own as c_int) == Some(dtype)
+        };
+        self.input(index).filter(has_type)
+    }
+
+    /// The first word of a scalar input.
+    fn scalar(&self, index: usize, dtype: c_int) -> Option<i64> {
+        let input = self.input_of_type(index, dtype)?;
+        let tensor = self.call(Helper::Resolve, [input.0, self.status, 0]).filter(|&at| at != 0)?;
+        let data = self.call(Helper::TensorData, [tensor, 0, 0]);
+        let word = data.and_then(crate::sys::memory::try_read).map(i64::from_le_bytes);
+        self.call(Helper::DeleteTensor, [tensor, 0, 0]);
+        word
+    }
+
+    fn call(&self, helper: Helper, [a, b, c]: [usize; 3]) -> Option<usize> {
+        // SAFETY: each use above gives the arguments that c_api.h lists, from the contract of `new`
+        // or from an earlier answer. Arguments beyond a function's own are left unread.
+        unsafe {
+            Some(self
+                .library
+                .helper::<unsafe extern "C" fn(usize, usize, usize) -> usize>(helper)?(
+                a, b, c
+            ))
+        }
+    }
+}
+
+impl Unfinished {
+    /// `None` for an op that adds nothing to a pipeline.
+    pub fn read(op: &EagerOp, name: &str) -> Option<Self> {
+        let mut inputs = [None; MAX_INPUTS];
+        if takes_element(name) {
+            let iterator = op.input(0)?;
+            return tracker::enter(|tracker| {
+                inputs[0] = Some(tracker.stages.take(iterator)?);
+                let op = tracker.labels.intern(name)?;
+                Some(Self { op, inputs, buffer_elements: 0, output: Output::None })
+            })?;
+        }
+        let output = match name {
+            "MakeIterator" => Output::Iterator(op.input(1)?),
+            _ if name
+                .trim_end_matches(|c: char| c == 'V' || c.is_ascii_digit())
+                .ends_with("Dataset") =>
+            {
+                Output::FirstResult
+            }
+            _ => return None,
+        };
+        let datasets: [_; MAX_INPUTS] =
+            std::array::from_fn(|index| op.input_of_type(index, VARIANT));
+        let buffer_elements = buffer_elements(op, name).unwrap_or_default();
+        tracker::enter(|tracker| {
+            let inputs = datasets.map(|dataset| tracker.stages.behind(dataset?));
+            Some(Self { op: tracker.labels.intern(name)?, inputs, buffer_elements, output })
+        })?
+    }
+
+    pub fn finish(self, first_result: Option<usize>) {
+        let handle = match self.output {
+            Output::FirstResult => first_result.map(Handle),
+            Output::Iterator(handle) => Some(handle),
+            Output::None => None,
+        };
+        tracker::enter(|tracker| {
+            let stage = Stage {
+                op: self.op,
+                line: tracker.modules.walk_own(&[]).user_line(),
+                inputs: self.inputs.into_iter().flatten().collect(),
+                buffer_elements: self.buffer_elements,
+            };
+            tracker.stages.add(stage, handle);
+        });
+    }
+}
+
+fn buffer_elements(op: &EagerOp, name: &str) -> Option<u64> {
+    if name.starts_with("Cache") {
+        // A cache with a file name is on disk. An empty string begins with a zero byte.
+        (op.scalar(1, STRING)? as u8 == 0).then_some(u64::MAX)
+    } else if name.starts_with("Shuffle") || name.starts_with("Prefetch") {
+        // Negative sizes stand for AUTOTUNE and for the whole dataset.
+        Some(op.scalar(1, INT64)?.try_into().unwrap_or(u64::MAX))
+    } else {
+        None
+    }
+}

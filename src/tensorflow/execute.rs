@@ -1,0 +1,102 @@
+//! Eager ops and function calls: who is waiting for TensorFlow, and which step it is.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::sync::atomic::Ordering::Relaxed;
+
+use gpumem_record::{KERAS_STEP_FUNCTIONS, StepSource, function_name};
+
+use super::Library;
+use super::dataset::{self, EagerOp};
+use crate::stack::annotation::{self, Layout};
+use crate::symbols::Helper;
+use crate::sys::thread::{self, Inside};
+use crate::tracker::{self, Tracker};
+use crate::watch;
+
+/// Keeps this thread's call among those in flight until it is dropped.
+struct InFlight;
+
+/// Wraps the getter of the thread's annotation. Hooks cannot call the getter, which may allocate.
+pub unsafe extern "C-unwind" fn annotation(
+    _: usize,
+    _: usize,
+    _: usize,
+    _: usize,
+    library: &Library,
+    original: unsafe extern "C-unwind" fn() -> usize,
+) -> usize {
+    // SAFETY: it takes no argument.
+    let (address, thread) = (unsafe { original() }, thread::current());
+    if !annotation::is_known(thread, address) {
+        // SAFETY: the annotation lives as long as this thread.
+        unsafe {
+            let known = Layout::from_bits(library.annotation_layout.load(Relaxed));
+            if let Some(layout) = known.or_else(|| Layout::of_unused(address)) {
+                library.annotation_layout.store(layout as usize, Relaxed);
+                annotation::remember(thread, address, layout);
+            }
+        }
+    }
+    address
+}
+
+/// Wraps `TFE_Execute`.
+pub unsafe extern "C-unwind" fn execute(
+    op: usize,
+    results: *mut usize,
+    count: *mut c_int,
+    status: usize,
+    library: &Library,
+    original: unsafe extern "C-unwind" fn(usize, *mut usize, *mut c_int, usize),
+) {
+    // SAFETY: these are the arguments that TensorFlow passed, and the signatures of its C API. The
+    // name lives until the op runs, and the inputs too.
+    unsafe {
+        let get =
+            library.helper::<unsafe extern "C" fn(usize, usize) -> *const c_char>(Helper::OpName);
+        let name = get.map(|get| get(op, status)).filter(|name| !name.is_null());
+        let name = name.and_then(|name| CStr::from_ptr(name).to_str().ok()).unwrap_or_default();
+        let eager = EagerOp::new(library, op, status);
+        let stage = dataset::Unfinished::read(&eager, name);
+        let in_flight = InFlight::begin(name);
+        original(op, results, count, status);
+        drop(in_flight);
+        if let Some(stage) = stage.filter(|_| eager.has_succeeded()) {
+            stage.finish((*count > 0).then(|| *results));
+        }
+    }
+}
+
+impl InFlight {
+    fn begin(name: &str) -> Option<Self> {
+        tracker::enter(|tracker| {
+            let name_of_function = function_name(name);
+            let function = name_of_function.and_then(|name| tracker.labels.intern(name));
+            let (takes_element, now_ns) = (dataset::takes_element(name), tracker.now_ns());
+            let Tracker { calls, modules, accounts, .. } = tracker;
+            let is_outermost = calls.begin(modules, function, takes_element);
+            if !is_outermost || function.is_none() && !takes_element {
+                return;
+            }
+            accounts.count_steps(|steps| {
+                if name_of_function.is_some_and(|name| KERAS_STEP_FUNCTIONS.contains(&name)) {
+                    steps.begin(StepSource::Keras, now_ns);
+                }
+                match function {
+                    Some(function) => steps.function_called(function, now_ns),
+                    None => steps.begin(StepSource::Iterator, now_ns),
+                }
+            });
+        })
+        .map(|()| Self)
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        let Some(inside) = Inside::enter() else { return };
+        // Other threads read this one's frames until the call is taken off the list.
+        tracker::with_even_if_exhausted(&inside, |tracker| tracker.calls.end(&mut tracker.modules));
+        watch::poll(&inside);
+    }
+}

@@ -1,0 +1,67 @@
+//! Tracing: the line that defines each op, and the tapes that mark steps.
+
+use std::ffi::{CStr, c_char};
+
+use gpumem_ledger::GraphId;
+use gpumem_record::{Origin, function_name};
+
+use super::autograph;
+use crate::tracker;
+
+/// # Safety
+/// `op_type` and `name` are C strings or null.
+pub unsafe fn new_operation(graph: usize, op_type: *const c_char, name: *const c_char) {
+    // SAFETY: the caller's contract.
+    let Some((op_type, name)) = (unsafe { text(op_type).zip(text(name)) }) else { return };
+    // Nearly always every generated line on the stack has been seen before.
+    while tracker::enter(|tracker| {
+        let frames = tracker.modules.walk_own(&[]).frames().to_vec();
+        let mut lines = Vec::new();
+        for id in frames {
+            match (tracker.modules.python_frames.get(id), tracker.original_lines.get(&id)) {
+                (Some((_, Origin::User)), _) => lines.push(id),
+                (Some((_, Origin::Generated)), Some(&original)) => lines.extend(original),
+                (Some((_, Origin::Generated)), None) => return Some(id),
+                _ => {}
+            }
+        }
+        tracker.accounts.count_steps(|steps| steps.graph_op_made());
+        let op_type = tracker.labels.intern(op_type)?;
+        tracker.definitions.add(GraphId(graph), name, op_type, &lines);
+        None
+    })
+    .flatten()
+    .and_then(autograph::map_back)
+    .is_some()
+    {}
+}
+
+/// # Safety
+/// `name` is a C string or null.
+pub unsafe fn to_function(graph: usize, name: *const c_char) {
+    // SAFETY: the caller's contract.
+    let Some(name) = (unsafe { text(name) }) else { return };
+    tracker::enter(|tracker| {
+        let function = tracker.labels.intern(function_name(name).unwrap_or(name));
+        let line = tracker.modules.walk_own(&[]).user_line();
+        tracker.definitions.finish(GraphId(graph), function, line);
+    });
+}
+
+pub fn open_tape() {
+    tracker::enter(|tracker| {
+        let now_ns = tracker.now_ns();
+        tracker.accounts.count_steps(|steps| steps.tape_opened(now_ns));
+    });
+}
+
+pub fn take_gradient() {
+    tracker::enter(|tracker| tracker.accounts.count_steps(|steps| steps.gradient_taken()));
+}
+
+/// # Safety
+/// `text` is null, or a C string that outlives the result.
+unsafe fn text<'a>(text: *const c_char) -> Option<&'a str> {
+    // SAFETY: the caller's contract.
+    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_str().ok())?
+}

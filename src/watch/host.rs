@@ -1,0 +1,93 @@
+//! The resident set, and how much of it the allocator keeps.
+
+use std::sync::OnceLock;
+
+use gpumem_record::{Gauge, Rest, Space};
+
+use crate::sys::loader::{self, Code};
+use crate::sys::procfs::{self, Resident};
+use crate::sys::thread::Inside;
+use crate::tracker::{self, Tracker};
+
+/// The program was at rest if no hook asked for a reading for this long.
+const REST_NS: u64 = 500_000_000;
+/// The allocator is not asked again until this many times the last answer's duration has passed.
+const QUESTION_SPACING: u64 = 100;
+/// The index of `fordblks`.
+const FREE_BYTES: usize = 8;
+
+enum FreeBytes {
+    Wide(extern "C" fn() -> Mallinfo<usize>),
+    /// glibc before 2.33.
+    Narrow(extern "C" fn() -> Mallinfo<u32>),
+}
+
+#[repr(C)]
+struct Mallinfo<T>([T; 10]);
+
+static GLIBC: OnceLock<FreeBytes> = OnceLock::new();
+
+/// Looks up what [`read`] needs. It returns false if `malloc` is not glibc's.
+pub fn prepare() -> bool {
+    let in_libc = |name| loader::in_library(c"libc.so.6", name);
+    let is_glibcs = |malloc: &Code| Some(*malloc) == in_libc(c"__libc_malloc");
+    // SAFETY: these are the two functions' signatures.
+    let found = loader::next(c"malloc").filter(is_glibcs).and_then(|_| unsafe {
+        let wide = in_libc(c"mallinfo2").map(|code| FreeBytes::Wide(loader::as_function(code)));
+        wide.or_else(|| Some(FreeBytes::Narrow(loader::as_function(in_libc(c"mallinfo")?))))
+    });
+    found.is_some_and(|found| GLIBC.set(found).is_ok())
+}
+
+#[cold]
+pub fn read(inside: &Inside, may_ask: bool) -> Option<()> {
+    tracker::with(inside, |tracker| tracker.coverage.host_tracked)?.then_some(())?;
+    let resident = procfs::resident()?;
+    let (surplus_bytes, asked_ns) = tracker::with(inside, |tracker| {
+        let (now_ns, surplus_bytes) = (tracker.now_ns(), surplus_bytes(tracker, resident));
+        let watch = &mut tracker.host_watch;
+        if watch.read_ns.is_none() {
+            // What a forked child starts with is its parent's.
+            watch.retention.set_free_bytes(0, surplus_bytes);
+            watch.retention.split(surplus_bytes, true);
+        }
+        let asks = may_ask
+            && watch.retention.needs_free_bytes(surplus_bytes)
+            && now_ns >= watch.next_question_ns;
+        (surplus_bytes, asks.then_some(now_ns))
+    })?;
+    // This takes the allocator's locks, one at a time, as the `malloc` that has just returned did.
+    let free_bytes = asked_ns.map(|_| match GLIBC.get() {
+        Some(FreeBytes::Wide(ask)) => ask().0[FREE_BYTES] as u64,
+        Some(FreeBytes::Narrow(ask)) => ask().0[FREE_BYTES].into(),
+        None => 0,
+    });
+    tracker::with(inside, |tracker| {
+        let (now_ns, watch) = (tracker.now_ns(), &mut tracker.host_watch);
+        if let Some((asked_ns, free_bytes)) = asked_ns.zip(free_bytes) {
+            watch.retention.set_free_bytes(free_bytes, surplus_bytes);
+            watch.next_question_ns = now_ns + (now_ns - asked_ns) * QUESTION_SPACING;
+        }
+        let [kept_bytes, other_bytes] = watch.retention.split(surplus_bytes, tracker.is_warming_up);
+        let has_rested = watch.read_ns.replace(now_ns).is_some_and(|last| now_ns - last >= REST_NS);
+        let readings = [
+            (Gauge::Anonymous, resident.anonymous_bytes),
+            (Gauge::Files, resident.file_bytes),
+            (Gauge::Kept, kept_bytes),
+            (Gauge::Unseen, other_bytes),
+        ];
+        tracker.accounts.read(Space::Host, &readings);
+        if has_rested {
+            let usage = tracker.accounts.usage(Space::Host);
+            usage.rest = Some(Rest { at_ns: now_ns, levels: usage.levels.clone() });
+        }
+    })
+}
+
+fn surplus_bytes(tracker: &Tracker, resident: Resident) -> i64 {
+    let in_use = |space| {
+        let levels = tracker.accounts.levels(space);
+        (levels.get(Gauge::Live) + levels.used_free_in_slabs()) as i64
+    };
+    resident.anonymous_bytes as i64 - in_use(Space::Host) - in_use(Space::Pinned)
+}
