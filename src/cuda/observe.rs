@@ -16,6 +16,8 @@ use crate::{driver, watch};
 const LOCATION_TYPE: usize = 8;
 const LOCATION_ID: usize = 12;
 const LOCATION_DEVICE: u32 = 1;
+/// Stands for the address that a refused call did not give.
+const REFUSED: u64 = u64::MAX;
 
 impl Call {
     /// A call made by another of the same layer is a stub's or an interposer's, and passes through.
@@ -34,15 +36,20 @@ impl Call {
         tracker::enter(Tracker::note_cuda);
         let status = self.enter_in_ledger();
         in_call.set(false);
-        // A runtime call reports the refusal that the driver gave it.
         if status == driver::OUT_OF_MEMORY
-            && !thread.in_cuda_call()
+            && self.is_first_sight_of(REFUSED)
             && let Some(inside) = Inside::enter()
             && let Some((space, bytes)) = self.requested()
         {
             watch::refused(&inside, space, bytes);
         }
         status
+    }
+
+    /// False for a runtime call that only passes on what the driver's hook has seen.
+    fn is_first_sight_of(&self, result: u64) -> bool {
+        let previous = thread::current().last_from_driver.replace(result);
+        self.hook.layer == Layer::Driver || previous != result
     }
 
     /// What a call that allocates has asked for.
@@ -133,8 +140,7 @@ impl Call {
     fn forward_allocation(&self, then: impl FnOnce(Succeeded, DevicePtr)) -> Status {
         self.forward_then(|done| {
             let address = done.result();
-            let previous = thread::current().last_from_driver.replace(address);
-            if address != 0 && (self.hook.layer == Layer::Driver || previous != address) {
+            if self.is_first_sight_of(address) && address != 0 {
                 then(done, DevicePtr(address));
             }
         })

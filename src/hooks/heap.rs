@@ -18,6 +18,8 @@ type Block = *mut c_void;
 
 /// What TensorFlow allocates with at least this alignment is a tensor, or a slab for tensors.
 const TENSOR_ALIGNMENT: usize = 32;
+/// The forms of `operator new` may lie between it and the hook.
+const NEW_FRAMES: usize = 2;
 const SMALLEST_SLAB_BYTES: usize = 1 << 20;
 /// A request this large is an overflow or a test, and not a shortage.
 const ABSURD_BYTES: usize = 1 << 56;
@@ -203,7 +205,11 @@ fn record(block: Block, bytes: usize, alignment: usize, old: Option<Charge>) {
         Some(weight) => tracker::with_stack(&inside, |tracker, stack| {
             let is_aligned = alignment >= TENSOR_ALIGNMENT;
             let in_tensorflow = || {
-                stack.frames().first().is_some_and(|frame| tracker.modules.is_tensorflows(frame))
+                stack
+                    .frames()
+                    .iter()
+                    .take(NEW_FRAMES + 1)
+                    .any(|frame| tracker.modules.is_tensorflows(frame))
             };
             let kind = match inside.thread.slab_allocator.get() {
                 0 if is_aligned && in_tensorflow() => Kind::Tensor,

@@ -76,9 +76,9 @@ pub fn save(config: &Config, role: &Role, record: &Record) -> bool {
     let keeps = config.settings.dir.is_some();
     let is_awaited = config.settings.report != ReportTo::Nowhere
         && role.ancestors.last().is_some_and(|&topmost| procfs::is_running(topmost));
-    (keeps || is_awaited)
-        && store::save(&role.folder, record).inspect_err(complain).is_ok()
-        && keeps
+    let is_saved =
+        (keeps || is_awaited) && store::save(&role.folder, record).inspect_err(complain).is_ok();
+    is_saved && keeps
 }
 
 /// Prints a report on a run whose first record is this process's.

@@ -64,6 +64,7 @@ pub struct Tracker {
 pub struct HostWatch {
     pub retention: Retention,
     pub read_ns: Option<u64>,
+    pub processor_ns: u64,
     pub next_question_ns: u64,
 }
 

@@ -101,16 +101,20 @@ fn read(inside: &Inside, space: Space, source: Option<(&Nvml, Device)>) -> Optio
             return;
         }
         tracker.coverage.devices_were_read = true;
-        if let Some(own_bytes) = own_bytes {
-            let unseen_bytes = own_bytes.saturating_sub(reserved_bytes);
-            if unseen_bytes != tracker.accounts.levels(space).get(Gauge::Unseen) {
-                tracker.accounts.tick(tracker.now_ns());
-            }
-            tracker.accounts.read(space, &[(Gauge::Unseen, unseen_bytes)]);
+        let beyond = |bytes: Option<u64>, known_bytes| Some(bytes?.saturating_sub(known_bytes));
+        let readings = [
+            (Gauge::Unseen, beyond(own_bytes, reserved_bytes)),
+            (Gauge::Neighbours, beyond(used_bytes, own_bytes.unwrap_or(reserved_bytes))),
+        ];
+        let readings: Vec<_> =
+            readings.into_iter().filter_map(|(gauge, bytes)| Some((gauge, bytes?))).collect();
+        // The program may be making no allocation call, which is what otherwise moves the axis on.
+        if readings
+            .first()
+            .is_some_and(|&(gauge, bytes)| bytes != tracker.accounts.levels(space).get(gauge))
+        {
+            tracker.accounts.tick(tracker.now_ns());
         }
-        if let Some(used_bytes) = used_bytes {
-            let others_bytes = used_bytes.saturating_sub(own_bytes.unwrap_or(reserved_bytes));
-            tracker.accounts.read(space, &[(Gauge::Neighbours, others_bytes)]);
-        }
+        tracker.accounts.read(space, &readings);
     })
 }

@@ -4,13 +4,15 @@ use std::sync::OnceLock;
 
 use gpumem_record::{Gauge, Rest, Space};
 
+use crate::sys::kernel;
 use crate::sys::loader::{self, Code};
 use crate::sys::procfs::{self, Resident};
 use crate::sys::thread::Inside;
 use crate::tracker::{self, Tracker};
 
-/// The program was at rest if no hook asked for a reading for this long.
-const REST_NS: u64 = 500_000_000;
+/// The program was at rest if no hook asked for a reading for this long, and it ran for less
+/// than a twentieth of that. A slow shutdown on a busy machine is no rest.
+const REST_NS: u64 = 900_000_000;
 /// The allocator is not asked again until this many times the last answer's duration has passed.
 const QUESTION_SPACING: u64 = 100;
 /// The index of `fordblks`.
@@ -42,7 +44,7 @@ pub fn prepare() -> bool {
 #[cold]
 pub fn read(inside: &Inside, may_ask: bool) -> Option<()> {
     tracker::with(inside, |tracker| tracker.coverage.host_tracked)?.then_some(())?;
-    let resident = procfs::resident()?;
+    let (resident, processor_ns) = (procfs::resident()?, kernel::processor_ns());
     let (surplus_bytes, asked_ns) = tracker::with(inside, |tracker| {
         let (now_ns, surplus_bytes) = (tracker.now_ns(), surplus_bytes(tracker, resident));
         let watch = &mut tracker.host_watch;
@@ -69,7 +71,10 @@ pub fn read(inside: &Inside, may_ask: bool) -> Option<()> {
             watch.next_question_ns = now_ns + (now_ns - asked_ns) * QUESTION_SPACING;
         }
         let [kept_bytes, other_bytes] = watch.retention.split(surplus_bytes, tracker.is_warming_up);
-        let has_rested = watch.read_ns.replace(now_ns).is_some_and(|last| now_ns - last >= REST_NS);
+        let gap_ns = watch.read_ns.replace(now_ns).map_or(0, |last| now_ns - last);
+        let worked_ns =
+            processor_ns.saturating_sub(std::mem::replace(&mut watch.processor_ns, processor_ns));
+        let has_rested = gap_ns >= REST_NS && worked_ns < gap_ns / 20;
         let readings = [
             (Gauge::Anonymous, resident.anonymous_bytes),
             (Gauge::Files, resident.file_bytes),

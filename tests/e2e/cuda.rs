@@ -63,6 +63,7 @@ fn handles_mappings_and_contexts_decide_what_lives() {
         ("kept_by_a_failed_unmap", "device 0", 6 * MIB),
         ("outliving_contexts", "device 0", 1001),
         ("in_another_context", "device 0", 1002),
+        ("main", "device 0", 1 << 40),
     ]);
     assert!(
         outcome.stderr.contains("graph memory is not itemised: 1 allocation "),

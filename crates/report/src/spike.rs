@@ -15,13 +15,16 @@ const USUAL_SHARE: f64 = 0.25;
 const BASE_SHARE: f64 = 0.1;
 /// A level that is held for this share of the run, within a quarter of the rise, is not passing.
 const HELD_SHARE: f64 = 0.35;
-const MIN_PERIODS: usize = 4;
+/// Fewer periods than this have no usual level.
+const MIN_PERIODS: usize = 8;
 /// A line is named if it made at least one part in this many of the rise.
 const SMALLEST_PART: u64 = 10;
 
 pub(crate) fn find<'a>(subject: &Subject<'a>, space: Space) -> Vec<Finding<'a>> {
     let (usage, axis) = (&subject.record.spaces[&space], &working_axis(subject, space));
-    let Some(peak) = usage.peak else { return Vec::new() };
+    let Some(peak) = usage.peak.filter(|_| axis.periods() >= MIN_PERIODS) else {
+        return Vec::new();
+    };
     let judged = subject.groups_in(space).flat_map(|group| &group.sites);
     let series = Series::sum(axis.periods(), judged.clone().map(|site| site.history.as_slice()));
     let top_bytes = judged.map(|site| site.at_peak_bytes).fold(0, u64::saturating_add);

@@ -91,8 +91,12 @@ impl Job {
         arguments.into_iter().fold(self, Self::arg)
     }
 
+    /// An empty value unsets the variable.
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
-        self.command.env(name, value);
+        match value.as_ref().is_empty() {
+            true => self.command.env_remove(name),
+            false => self.command.env(name, value),
+        };
         self
     }
 

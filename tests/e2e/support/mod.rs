@@ -6,4 +6,4 @@ mod outcome;
 
 pub use build::*;
 pub use job::Job;
-pub use outcome::{Outcome, number, text};
+pub use outcome::{Outcome, assert_at, number, text};

@@ -27,6 +27,15 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// Checks that a frame of a report is at a line that holds `code`.
+#[track_caller]
+pub fn assert_at(frame: &Value, code: &str) {
+    let source =
+        fs::read_to_string(text(&frame["file"])).unwrap_or_else(|_| panic!("{frame} has no file"));
+    let line = source.lines().nth(number(&frame["line"]) as usize - 1).unwrap();
+    assert!(line.contains(code), "{frame} is {line:?}, without {code:?}");
+}
+
 impl Outcome {
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
@@ -103,20 +112,39 @@ impl Outcome {
         self.assert_verdict(verdict);
         let top = self.findings().remove(0);
         let (file, line) = (text(&top["location"]["file"]), &top["location"]["line"]);
-        let source =
-            fs::read_to_string(file).unwrap_or_else(|_| panic!("no location:\n{}", self.stderr));
-        assert!(
-            source.lines().nth(number(line) as usize - 1).unwrap().contains(code),
-            "{}",
-            self.stderr
-        );
-        assert!(text(&top["source"]).contains(code));
+        assert!(text(&top["source"]).contains(code), "{}", self.stderr);
+        assert_at(&top["location"], code);
         assert!(
             self.stderr.contains(&format!("{}:{line} in ", file.rsplit('/').next().unwrap())),
             "{}",
             self.stderr
         );
         top
+    }
+
+    #[track_caller]
+    pub fn assert_no_finding(&self) {
+        assert!(self.findings().is_empty(), "{}", self.stderr);
+    }
+
+    /// Checks the top finding's advice, and that the printed report has all of it.
+    #[track_caller]
+    pub fn assert_advises(&self, words: &str) {
+        let top = self.findings().remove(0);
+        let advice = text(&top["advice"]);
+        assert!(advice.contains(words) && self.stderr.contains(advice), "{}", self.stderr);
+    }
+
+    /// Checks that a device's parts make its size, and that the host's make a resident set.
+    #[track_caller]
+    pub fn assert_parts_add_up(&self) {
+        for space in self.json()["spaces"].as_array().unwrap() {
+            let sum: u64 = space["parts"].as_object().unwrap().values().map(number).sum();
+            match text(&space["space"]) {
+                "device" => assert_eq!(sum, number(&space["capacity_bytes"]), "{space}"),
+                _ => assert!((1..=number(&space["peak_reserved_bytes"])).contains(&sum), "{space}"),
+            }
+        }
     }
 
     /// Checks that every allocation which the simulator served is in the ledger, once.
@@ -126,13 +154,20 @@ impl Outcome {
         let counts =
             fs::read(self.path(&format!("{}.json", report["processes"][0]["pid"]))).unwrap();
         let counts: Vec<Value> = serde_json::from_slice(&counts).unwrap();
-        let spaces =
-            report["spaces"].as_array().unwrap().iter().filter(|space| space["space"] != "host");
+        let spaces = report["spaces"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|space| space["space"] != "host" && space["served"]["total_blocks"] != 0);
         let figures = |space: &Value, of: &Value, keys: [&str; 4]| {
             (space["space"].clone(), space["device"].clone(), keys.map(|key| number(&of[key])))
         };
         let ours = spaces.map(|space| {
-            figures(space, space, ["live_bytes", "peak_live_bytes", "total_bytes", "total_blocks"])
+            figures(
+                space,
+                &space["served"],
+                ["live_bytes", "peak_live_bytes", "total_bytes", "total_blocks"],
+            )
         });
         let theirs = counts.iter().map(|count| {
             figures(count, count, ["live_bytes", "peak_bytes", "total_bytes", "allocations"])

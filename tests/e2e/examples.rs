@@ -1,0 +1,98 @@
+//! Each example gets its verdict, its line and its advice, and following the advice cures it.
+
+use crate::support::{Job, Outcome, number};
+
+fn check(name: &str, verdict: &str, code: &str, advice: &str) -> Outcome {
+    let job = || Job::tensorflow("2.22", &format!("examples/{name}.py"));
+    let outcome = job().run();
+    outcome.assert_blames(verdict, code);
+    outcome.assert_advises(advice);
+    outcome.assert_parts_add_up();
+    job().arg("--cured").run().assert_no_finding();
+    outcome
+}
+
+#[test]
+fn retracing() {
+    let outcome = check("retracing", "growing", "descend(inputs, tf.constant", "traced 100 times");
+    assert!(outcome.stderr.contains("No CUDA calls seen"));
+}
+
+#[test]
+fn kept_tensors() {
+    check("kept_tensors", "growing", "predict(tokens)", "float(x)");
+}
+
+#[test]
+fn cached_dataset() {
+    check("cached_dataset", "growing", "images.cache()", "Cache before decoding");
+}
+
+#[test]
+fn shuffle_buffer() {
+    check("shuffle_buffer", "spike", "images.shuffle(400)", "Shuffle before decoding");
+}
+
+#[test]
+fn py_function_in_loop() {
+    check("py_function_in_loop", "growing", "tf.", "py_function");
+}
+
+#[test]
+fn rebuilt_models() {
+    check("rebuilt_models", "growing", "model.fit", "Models are built in a loop");
+}
+
+#[test]
+fn list_of_numbers() {
+    let outcome = check("list_of_numbers", "spike", "samples.tolist()", "Python number");
+    let share = number(&outcome.findings()[0]["bytes"]) as f64 / 400e6;
+    assert!((0.9..1.1).contains(&share), "{}", outcome.stderr);
+}
+
+#[test]
+fn allocator_retention() {
+    let outcome = check("allocator_retention", "retained", "documents = ", "malloc_trim");
+    let share = number(&outcome.findings()[0]["bytes"]) as f64 / 222e6;
+    assert!((0.85..1.1).contains(&share), "{}", outcome.stderr);
+}
+
+#[test]
+fn workers_that_are_killed_are_in_the_one_report() {
+    let forked = check("worker_memo", "growing", "return bytes(", "");
+    for outcome in [forked, Job::tensorflow("2.22", "examples/worker_memo.py").arg("--spawn").run()]
+    {
+        let top = outcome.assert_blames("growing", "return bytes(");
+        assert_eq!((top["pids"].as_array().unwrap().len(), outcome.headlines().len()), (2, 1));
+        assert!(number(&top["bytes"]) > 200 << 20, "{}", outcome.stderr);
+    }
+}
+
+#[test]
+fn hidden_gpu_growth() {
+    for allocator in ["", "cuda_malloc_async"] {
+        let job = Job::tensorflow("2.22", "examples/hidden_gpu_growth.py").on_simulator();
+        let top =
+            job.env("TF_GPU_ALLOCATOR", allocator).run().assert_blames("growing", "cuMemAlloc_v2");
+        assert_eq!((&top["space"], number(&top["bytes"])), (&"device".into(), (40 * 12) << 20));
+    }
+}
+
+#[test]
+fn gpu_fragmentation() {
+    let job = || {
+        Job::tensorflow("2.22", "examples/gpu_fragmentation.py")
+            .on_simulator()
+            .env("CUDA_SIM_MIB", "1300")
+    };
+    let outcome = job().run();
+    let failure = &outcome.assert_blames("out-of-memory", "[64, 1024, 1024]")["failure"];
+    assert_eq!(failure["cause"], "fragmentation");
+    let mib =
+        ["request_bytes", "budget_bytes", "free_bytes"].map(|key| number(&failure[key]) >> 20);
+    assert_eq!(mib, [256, 1024, 543]);
+    assert!((20..100).contains(&(number(&failure["largest_hole_bytes"]) >> 20)));
+    outcome.assert_advises("cuda_malloc_async");
+    let cured = job().env("TF_GPU_ALLOCATOR", "cuda_malloc_async").run();
+    assert!(!cured.stderr.contains("did not fit") && !cured.stderr.contains("OUT-OF-MEMORY"));
+}
