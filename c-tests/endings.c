@@ -1,4 +1,4 @@
-/* Leaks, then ends with status 42 in the way that argv[1] names. */
+/* Leaks, then ends in the way that argv[1] names, with status 42 if that way has one. */
 #include "check.h"
 #include <fcntl.h>
 #include <pthread.h>
@@ -44,6 +44,7 @@ int main(int count, char **arguments) {
   if (!strcmp(way, "quick_exit")) quick_exit(42);
   if (!strcmp(way, "handler")) signal(SIGTERM, leave), raise(SIGTERM);
   if (!strcmp(way, "threads")) CHECK(pthread_create(&thread, NULL, churn, NULL) == 0 && usleep(20000) == 0);
+  if (!strcmp(way, "main-thread")) leak(), pthread_exit(NULL);
   if (!strcmp(way, "children")) start_children();
   if (!strcmp(way, "elsewhere")) CHECK(chdir("/") == 0 && clearenv() == 0);
   if (!strcmp(way, "exhausted")) exhaust_memory();

@@ -18,7 +18,8 @@ pub struct Config {
     pub name: String,
     /// The patterns of `GPUMEM_SUPPRESS`.
     pub suppressions: Vec<String>,
-    pub heap_is_glibcs: bool,
+    /// `CUDA_VISIBLE_DEVICES`.
+    pub visible_devices: Option<String>,
 }
 
 static CONFIG: OnceLock<Config> = OnceLock::new();

@@ -55,7 +55,7 @@ macro_rules! ask {
 impl Function {
     fn code(&self) -> Option<Code> {
         if self.code.load(Relaxed) == 0 {
-            let found = loader::in_library(DRIVER, self.name).or_else(|| loader::global(self.name));
+            let found = loader::in_library(DRIVER, self.name).or_else(|| loader::next(self.name));
             self.code.store(found.map_or(ABSENT, Code::get), Relaxed);
         }
         Code::new(self.code.load(Relaxed)).filter(|code| code.get() != ABSENT)
@@ -123,6 +123,30 @@ pub fn total_bytes(device: u32) -> Option<u64> {
     ask!(c"cuDeviceTotalMem_v2", 0, Answer, Is(device.into()))
 }
 
+/// The size of the current device, from a runtime that has no driver to be found.
+pub fn runtime_total_bytes() -> Option<u64> {
+    ask!(c"cudaMemGetInfo", 0, Ignored, Answer)
+}
+
+pub fn device_count() -> Option<u32> {
+    ask!(c"cuDeviceGetCount", 0, Answer).map(|count| count as u32)
+}
+
+/// Drivers before CUDA 12.8 cannot say.
+pub fn stream_device(stream: u64) -> Option<u32> {
+    (stream > STREAM_PER_THREAD)
+        .then(|| ask!(c"cuStreamGetDevice", 0, Is(stream), Answer))?
+        .map(|device| device as u32)
+}
+
+pub fn default_pool(device: u32) -> Option<Pool> {
+    ask!(c"cuDeviceGetDefaultMemPool", 0, Answer, Is(device.into())).map(Pool)
+}
+
+pub fn trim_pool(pool: Pool) {
+    despite_capture(|| ask!(c"cuMemPoolTrimTo", 0, Is(pool.0), Is(0)));
+}
+
 pub fn bus_id(device: u32) -> Option<CString> {
     let mut text = [0u8; 32];
     let (start, room) = (text.as_mut_ptr() as u64, text.len() as u64);
@@ -133,7 +157,10 @@ pub fn bus_id(device: u32) -> Option<CString> {
 /// As NVML spells it.
 pub fn uuid(device: u32) -> Option<CString> {
     let mut id = [0u8; 16];
-    ask!(c"cuDeviceGetUuid", 0, Is(id.as_mut_ptr() as u64), Is(device.into()))?;
+    let (place, device) = (Is(id.as_mut_ptr() as u64), Is(device.into()));
+    // Only the second form tells the instances of one card apart.
+    ask!(c"cuDeviceGetUuid_v2", 0, place, device)
+        .or_else(|| ask!(c"cuDeviceGetUuid", 0, place, device))?;
     let parts = [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex::encode(&id[part]));
     CString::new(format!("GPU-{}", parts.join("-"))).ok()
 }

@@ -12,6 +12,8 @@ pub enum Role {
     Carve,
     /// `(allocator, address)`
     Uncarve,
+    /// `(allocator, address)`
+    SizeOf,
     /// `(allocator, alignment, bytes)`: takes a tensor straight from the driver.
     AllocateTensor,
     /// `()`: returns where this thread's current op is noted.
@@ -39,6 +41,8 @@ macro_rules! with_table {
             _ZN10tensorflow12BFCAllocator11AllocateRawEmmRKNS_20AllocationAttributesE (Carve)
             _ZN3tsl12BFCAllocator13DeallocateRawEPv (Uncarve)
             _ZN10tensorflow12BFCAllocator13DeallocateRawEPv (Uncarve)
+            _ZNK3tsl12BFCAllocator13AllocatedSizeEPKv (SizeOf)
+            _ZNK10tensorflow12BFCAllocator13AllocatedSizeEPKv (SizeOf)
             _ZN15stream_executor27GpuCudaMallocAsyncAllocator11AllocateRawEmm (AllocateTensor)
             _ZN10tensorflow27GpuCudaMallocAsyncAllocator11AllocateRawEmm (AllocateTensor)
             _ZN10tensorflow22GPUcudaMallocAllocator11AllocateRawEmm (AllocateTensor)
@@ -76,8 +80,6 @@ macro_rules! helpers {
 }
 
 helpers! {
-    AllocatedSize = c"_ZNK3tsl12BFCAllocator13AllocatedSizeEPKv"
-        | c"_ZNK10tensorflow12BFCAllocator13AllocatedSizeEPKv";
     GetStats = c"_ZN3tsl12BFCAllocator8GetStatsEv" | c"_ZN10tensorflow12BFCAllocator8GetStatsEv";
     OpName = c"TFE_OpGetName";
     InputCount = c"TFE_OpGetFlatInputCount";

@@ -1,5 +1,7 @@
 //! The size of a CUDA array's elements. The driver's padding is private, and is not counted.
 
+use super::{Call, Operation};
+
 const LAYERED_OR_CUBEMAP: u32 = 0x01 | 0x04;
 /// Such arrays have no memory until some from `cuMemCreate` is mapped into them.
 const SPARSE_OR_DEFERRED: u32 = 0x40 | 0x80;
@@ -11,6 +13,24 @@ pub struct Shape {
     pub channels: u32,
     pub flags: u32,
     pub levels: u32,
+}
+
+impl Call {
+    /// Reads a `CUDA_ARRAY_DESCRIPTOR` or a `CUDA_ARRAY3D_DESCRIPTOR`.
+    pub(super) fn array_shape(&self) -> Option<Shape> {
+        let is_flat = self.hook.operation == Operation::CreateArray;
+        let sides = if is_flat { 2 } else { 3 };
+        let side = |index: usize| self.peek(1, 8 * index).map(u64::from_le_bytes);
+        let field = |index: usize| self.peek(1, 8 * sides + 4 * index).map(u32::from_le_bytes);
+        let is_mipmapped = self.hook.operation == Operation::CreateMipmappedArray;
+        Some(Shape {
+            extent: [side(0)?, side(1)?, if is_flat { 0 } else { side(2)? }],
+            format: field(0)?,
+            channels: field(1)?,
+            flags: if is_flat { 0 } else { field(2)? },
+            levels: if is_mipmapped { self.arguments[2] as u32 } else { 1 },
+        })
+    }
 }
 
 impl Shape {

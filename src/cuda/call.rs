@@ -1,12 +1,18 @@
 //! One call to a hooked CUDA function: the only door to its arguments and to the original.
 
-use super::{Hook, SUCCESS, Status};
+use gpumem_record::Space;
+
+use super::{Hook, Operation, SUCCESS, Status};
 use crate::sys::loader::{self, Code};
-use crate::sys::memory;
+use crate::sys::{kernel, memory};
 
 type Original = unsafe extern "C" fn(u64, u64, u64, u64, u64) -> Status;
 
 const PER_THREAD_DEFAULT_STREAM: u64 = 2;
+/// Where properties have their location, and the type of location that is a device.
+const LOCATION_TYPE: usize = 8;
+const LOCATION_ID: usize = 12;
+const LOCATION_DEVICE: u32 = 1;
 
 pub struct Call {
     pub hook: &'static Hook,
@@ -41,6 +47,35 @@ impl Call {
         status
     }
 
+    /// Reads from what an argument points to, before the original has vouched for the pointer.
+    pub(super) fn peek<const BYTES: usize>(
+        &self,
+        argument: usize,
+        offset: usize,
+    ) -> Option<[u8; BYTES]> {
+        let errno = kernel::errno();
+        let bytes = memory::try_read((self.arguments[argument] as usize).checked_add(offset)?);
+        kernel::set_errno(errno);
+        bytes
+    }
+
+    /// The space that a `CUmemAllocationProp` or a `CUmemPoolProps` names.
+    pub(super) fn location(&self, argument: usize) -> Option<Space> {
+        let field = |offset| self.peek(argument, offset).map(u32::from_le_bytes);
+        Some(if field(LOCATION_TYPE)? == LOCATION_DEVICE {
+            Space::Device(field(LOCATION_ID)?)
+        } else {
+            Space::Pinned
+        })
+    }
+
+    /// Gives a call that was never forwarded a null result, if it has a place for one.
+    pub(super) fn clear_result(&self) {
+        if self.hook.operation != Operation::Register && self.peek::<8>(0, 0).is_some() {
+            Succeeded(self).write(0, 0, 0);
+        }
+    }
+
     /// Repeats a `cuGetProcAddress` call for the version and stream rule that give `form`.
     pub fn look_up(&self, form: &Hook) -> Option<Code> {
         let (mut found, mut outcome) = (0usize, 0u64);
@@ -61,6 +96,14 @@ impl Succeeded<'_> {
             0 => T::default(),
             // SAFETY: the original has just read or written this place.
             address => unsafe { memory::read(address + offset) },
+        }
+    }
+
+    /// Replaces a figure that the call stored.
+    pub(super) fn write(self, argument: usize, offset: usize, value: u64) {
+        if let address @ 1.. = self.0.arguments[argument] as usize {
+            // SAFETY: the caller gave this place for the original to write.
+            unsafe { ((address + offset) as *mut u64).write_unaligned(value) };
         }
     }
 

@@ -1,8 +1,10 @@
 //! What each CUDA call means for the ledger.
 
+mod admit;
 mod array;
 mod call;
 mod observe;
+mod query;
 mod table;
 
 pub use crate::driver::{DRIVER, SUCCESS, Status};

@@ -5,17 +5,13 @@ use gpumem_ledger::{
 };
 use gpumem_record::{Kind, Space};
 
-use super::array::Shape;
 use super::call::Succeeded;
 use super::{Call, Layer, Operation, SUCCESS, Status};
+use crate::limit::{self, Refusal};
 use crate::sys::thread::{self, Inside};
 use crate::tracker::{self, Request, Tracker};
 use crate::{driver, watch};
 
-/// `CUmemAllocationProp::location`, and the type of location that is a device.
-const LOCATION_TYPE: usize = 8;
-const LOCATION_ID: usize = 12;
-const LOCATION_DEVICE: u32 = 1;
 /// Stands for the address that a refused call did not give.
 const REFUSED: u64 = u64::MAX;
 
@@ -24,7 +20,7 @@ impl Call {
     pub fn observe(&self) -> Status {
         let thread = thread::current();
         let in_call = match self.hook.layer {
-            Layer::Driver => &thread.in_driver_call,
+            Layer::Driver | Layer::Nvml => &thread.in_driver_call,
             Layer::Runtime => &thread.in_runtime_call,
         };
         if thread.is_inside() || in_call.replace(true) {
@@ -34,14 +30,17 @@ impl Call {
             thread.last_from_driver.set(0);
         }
         tracker::enter(Tracker::note_cuda);
-        let status = self.enter_in_ledger();
+        let status = match limit::device::is_on() {
+            true => self.within_limits(|| self.enter_in_ledger()),
+            false => self.enter_in_ledger(),
+        };
         in_call.set(false);
         if status == driver::OUT_OF_MEMORY
             && self.is_first_sight_of(REFUSED)
+            && let Some(want) = self.wants()
             && let Some(inside) = Inside::enter()
-            && let Some((space, bytes)) = self.requested()
         {
-            watch::refused(&inside, space, bytes);
+            Refusal::new(want.space, want.bytes).enter_unless_tensorflows(&inside);
         }
         status
     }
@@ -50,21 +49,6 @@ impl Call {
     fn is_first_sight_of(&self, result: u64) -> bool {
         let previous = thread::current().last_from_driver.replace(result);
         self.hook.layer == Layer::Driver || previous != result
-    }
-
-    /// What a call that allocates has asked for.
-    fn requested(&self) -> Option<(Space, u64)> {
-        use Operation::*;
-        let ([_, second, third, fourth, _], device) = (self.arguments, driver::current_device());
-        match self.hook.operation {
-            Allocate | AllocateAsync | AllocateFromPool | CreatePhysical => {
-                Some((Space::Device(device), second))
-            }
-            AllocatePitched => Some((Space::Device(device), third.saturating_mul(fourth))),
-            AllocateManaged => Some((Space::Managed(device), second)),
-            AllocatePinned | Register => Some((Space::Pinned, second)),
-            _ => None,
-        }
     }
 
     fn enter_in_ledger(&self) -> Status {
@@ -88,11 +72,16 @@ impl Call {
                 add_to_context(
                     BlockKey::Array(done.result()),
                     Space::Device,
-                    self.array_shape(done).bytes(),
+                    self.array_shape().map_or(0, |shape| shape.bytes()),
                 );
             }),
             DestroyArray => self.free(BlockKey::Array(first)),
-            CreatePhysical => self.forward_then(|done| create_physical(done, second)),
+            CreatePhysical => self.forward_then(|done| {
+                charge(self.location(2).unwrap_or(Space::Pinned), second, |tracker, charge| {
+                    tracker.cuda.create(MemoryHandle(done.result()), charge);
+                    tracker.redeem();
+                });
+            }),
             ReleasePhysical => self.release_physical(MemoryHandle(first)),
             Map => self.then_track(|tracker, _| {
                 tracker.cuda.map(DevicePtr(first), second, MemoryHandle(fourth));
@@ -101,6 +90,11 @@ impl Call {
             Unmap => self.unmap(DevicePtr(first), second),
             RetainPhysical => self.then_track(|tracker, done| {
                 tracker.cuda.retain(MemoryHandle(done.result()), DevicePtr(second))
+            }),
+            CreatePool => self.then_track(|tracker, done| {
+                self.location(1)
+                    .into_iter()
+                    .for_each(|space| tracker.cuda.add_pool(Pool(done.result()), space));
             }),
             TrimPool => self.forward_then(|_| refresh_pool(Pool(first))),
             DestroyPool => self.then_track(|tracker, _| {
@@ -112,7 +106,13 @@ impl Call {
             RetainPrimaryContext => self.forward_then(|done| {
                 let Some(inside) = Inside::enter() else { return };
                 let (device, context) = (second as u32, Context(done.result()));
-                tracker::with(&inside, |tracker| tracker.primary_contexts.insert(device, context));
+                tracker::with(&inside, |tracker| {
+                    let is_new = tracker.primary_contexts.insert(device, context).is_none();
+                    tracker
+                        .cap(Space::Device(device))
+                        .into_iter()
+                        .for_each(|cap| cap.is_measured &= !is_new);
+                });
                 watch::device::watch(&inside, device);
             }),
             ReleasePrimaryContext => self.forward_then(|_| {
@@ -126,7 +126,9 @@ impl Call {
                 self.forward_then(|_| end_primary_context(device))
             }
             AddGraphMemory => self.then_track(|tracker, _| tracker.coverage.graph_calls += 1),
-            GetProcAddress => self.forward(),
+            GetProcAddress | AskFreeAndTotal | AskTotal | AskProperties | AskNvml | AskNvmlV2 => {
+                self.forward()
+            }
         }
     }
 
@@ -216,22 +218,6 @@ impl Call {
         });
         status
     }
-
-    /// Reads a `CUDA_ARRAY_DESCRIPTOR` or a `CUDA_ARRAY3D_DESCRIPTOR`.
-    fn array_shape(&self, done: Succeeded) -> Shape {
-        let is_flat = self.hook.operation == Operation::CreateArray;
-        let sides = if is_flat { 2 } else { 3 };
-        let is_mipmapped = self.hook.operation == Operation::CreateMipmappedArray;
-        Shape {
-            extent: std::array::from_fn(
-                |side| if side < sides { done.read(1, 8 * side) } else { 0 },
-            ),
-            format: done.read(1, 8 * sides),
-            channels: done.read(1, 8 * sides + 4),
-            flags: if is_flat { 0 } else { done.read(1, 8 * sides + 8) },
-            levels: if is_mipmapped { self.arguments[2] as u32 } else { 1 },
-        }
-    }
 }
 
 fn add_to_context(key: BlockKey, space: fn(u32) -> Space, bytes: u64) {
@@ -245,16 +231,10 @@ fn add(key: BlockKey, space: Space, bytes: u64, lifetime: Lifetime) {
         if let BlockKey::Address(address) = key {
             tracker.add_slab_range(address.0, bytes);
         }
-    });
-}
-
-fn create_physical(done: Succeeded, bytes: u64) {
-    let space = match done.read(2, LOCATION_TYPE) {
-        LOCATION_DEVICE => Space::Device(done.read(2, LOCATION_ID)),
-        _ => Space::Pinned,
-    };
-    charge(space, bytes, |tracker, charge| {
-        tracker.cuda.create(MemoryHandle(done.result()), charge)
+        // What a pool's block cost is known only once the pool has been read.
+        if !matches!(lifetime, Lifetime::Pool(_)) {
+            tracker.redeem();
+        }
     });
 }
 
@@ -276,16 +256,14 @@ fn charge(space: Space, bytes: u64, keep: impl FnOnce(&mut Tracker, Charge)) {
 }
 
 fn refresh_pool(pool: Pool) {
-    if let Some(bytes) = driver::pool_reserved_bytes(pool) {
-        tracker::enter(|tracker| {
-            tracker.cuda.set_pool_reserved(&mut tracker.accounts, pool, bytes)
-        });
+    if let Some(inside) = Inside::enter() {
+        limit::device::refresh_pool(&inside, pool);
     }
 }
 
 fn end_primary_context(device: u32) {
     tracker::enter(|tracker| {
-        let context = tracker.primary_contexts.get(&device).copied();
+        let context = tracker.primary_contexts.remove(&device);
         tracker.cuda.end_context(&mut tracker.accounts, context, Some(device));
     });
 }

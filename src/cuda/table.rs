@@ -8,6 +8,7 @@ use crate::sys::loader::c_name;
 pub enum Layer {
     Driver,
     Runtime,
+    Nvml,
 }
 
 /// What a function does. The comments give the arguments that gpumem reads.
@@ -42,6 +43,8 @@ pub enum Operation {
     Unmap,
     /// `(result, address)`
     RetainPhysical,
+    /// `(result, properties)`
+    CreatePool,
     /// `(pool)`
     TrimPool,
     DestroyPool,
@@ -56,6 +59,14 @@ pub enum Operation {
     AddGraphMemory,
     /// `(name, result, version, flags)`
     GetProcAddress,
+    /// `(free result, total result)`
+    AskFreeAndTotal,
+    /// `(result, device)`
+    AskTotal,
+    AskProperties,
+    /// `(device, result)`
+    AskNvml,
+    AskNvmlV2,
 }
 
 pub struct Hook {
@@ -96,6 +107,7 @@ macro_rules! with_table {
             cuMemMap (Driver, 10020, Map)
             cuMemUnmap (Driver, 10020, Unmap)
             cuMemRetainAllocationHandle (Driver, 11000, RetainPhysical)
+            cuMemPoolCreate (Driver, 11020, CreatePool)
             cuMemPoolTrimTo (Driver, 11020, TrimPool)
             cuMemPoolDestroy (Driver, 11020, DestroyPool)
             cuCtxDestroy (Driver, 2000, DestroyContext)
@@ -108,6 +120,8 @@ macro_rules! with_table {
             cuGraphAddMemAllocNode (Driver, 11040, AddGraphMemory)
             cuGetProcAddress (Driver, 11030, GetProcAddress)
             cuGetProcAddress_v2 (Driver, 12000, GetProcAddress)
+            cuMemGetInfo_v2 (Driver, 3020, AskFreeAndTotal)
+            cuDeviceTotalMem_v2 (Driver, 3020, AskTotal)
 
             cudaMalloc (Runtime, 0, Allocate)
             cudaMallocManaged (Runtime, 0, AllocateManaged)
@@ -123,6 +137,12 @@ macro_rules! with_table {
             cudaFreeAsync (Runtime, 0, Free)
             cudaFreeAsync_ptsz (Runtime, 0, Free)
             cudaDeviceReset (Runtime, 0, ResetCurrentDevice)
+            cudaMemGetInfo (Runtime, 0, AskFreeAndTotal)
+            cudaGetDeviceProperties (Runtime, 0, AskProperties)
+            cudaGetDeviceProperties_v2 (Runtime, 0, AskProperties)
+
+            nvmlDeviceGetMemoryInfo (Nvml, 0, AskNvml)
+            nvmlDeviceGetMemoryInfo_v2 (Nvml, 0, AskNvmlV2)
         }
     };
 }
@@ -143,7 +163,14 @@ with_table!(describe);
 
 impl Hook {
     pub fn named(name: &CStr) -> Option<&'static Self> {
-        name.to_bytes().starts_with(b"cu").then(|| HOOKS.iter().find(|hook| hook.name == name))?
+        matches!(name.to_bytes(), [b'c', b'u', ..] | [b'n', b'v', ..])
+            .then(|| HOOKS.iter().find(|hook| hook.name == name))?
+    }
+
+    /// Whether it only asks about memory, and so matters only under a limit.
+    pub fn is_query(&self) -> bool {
+        use Operation::*;
+        matches!(self.operation, AskFreeAndTotal | AskTotal | AskProperties | AskNvml | AskNvmlV2)
     }
 
     pub fn index(&self) -> usize {

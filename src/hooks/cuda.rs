@@ -71,7 +71,7 @@ unsafe extern "C" fn wrappers() {
 
 /// The pointer to give a program in place of `original`.
 pub fn wrap(hook: &'static Hook, original: Code) -> Code {
-    if !is_watching() {
+    if !is_wanted(hook) {
         return original;
     }
     let binding = (original.get() as u64) << INDEX_BITS | hook.index() as u64;
@@ -94,9 +94,12 @@ fn miss(hook: &Hook, original: Code) -> Code {
 }
 
 /// A library's constructor may call CUDA before gpumem's has run.
-fn is_watching() -> bool {
+fn is_wanted(hook: &Hook) -> bool {
     lifecycle::construct();
-    config::get().is_some_and(|config| config.settings.track_device)
+    config::get().is_some_and(|config| match hook.is_query() {
+        true => config.settings.device_limit.is_some(),
+        false => config.settings.track_device,
+    })
 }
 
 fn unpack(word: u64) -> (usize, &'static Hook) {
@@ -132,6 +135,7 @@ unsafe extern "C" fn through_wrapper(
 fn find_original(hook: &Hook, caller: usize) -> Option<Code> {
     let libraries: &[&CStr] = match hook.layer {
         Layer::Driver => &[cuda::DRIVER],
+        Layer::Nvml => &[crate::watch::nvml::LIBRARY],
         Layer::Runtime => &[c"libcudart.so.13", c"libcudart.so.12", c"libcudart.so.11.0"],
     };
     loader::hidden_from(caller, hook.name)
@@ -140,7 +144,8 @@ fn find_original(hook: &Hook, caller: usize) -> Option<Code> {
 
 fn dispatch(call: Call) -> Status {
     match call.hook.operation {
-        _ if !is_watching() => call.forward(),
+        _ if !is_wanted(call.hook) => call.forward(),
+        _ if call.hook.is_query() => call.answer(),
         Operation::GetProcAddress => get_proc_address(&call),
         _ => call.observe(),
     }
@@ -157,7 +162,7 @@ fn get_proc_address(call: &Call) -> Status {
     let (name, found) = unsafe { (CStr::from_ptr(name as _), memory::read::<usize>(result)) };
     let forms = || HOOKS.iter().filter(|hook| hook.base_name().as_bytes() == name.to_bytes());
     let (Some(any), Some(found)) = (forms().next(), Code::new(found)) else { return status };
-    if loader::is_own(found.get()) {
+    if loader::is_own(found.get()) || !is_wanted(any) {
         return status;
     }
     // The version and flags choose between forms with different arguments. The address says which.

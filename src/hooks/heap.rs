@@ -8,6 +8,7 @@ use gpumem_ledger::{Charge, Weight};
 use gpumem_record::{Kind, Space};
 
 use super::{bootstrap, next};
+use crate::limit::{self, Refusal};
 use crate::sys::filter;
 use crate::sys::kernel::{self, PAGE_BYTES};
 use crate::sys::thread::{self, Inside};
@@ -17,12 +18,12 @@ use crate::{config, watch};
 type Block = *mut c_void;
 
 /// What TensorFlow allocates with at least this alignment is a tensor, or a slab for tensors.
-const TENSOR_ALIGNMENT: usize = 32;
+pub(super) const TENSOR_ALIGNMENT: usize = 32;
 /// The forms of `operator new` may lie between it and the hook.
 const NEW_FRAMES: usize = 2;
 const SMALLEST_SLAB_BYTES: usize = 1 << 20;
 /// A request this large is an overflow or a test, and not a shortage.
-const ABSURD_BYTES: usize = 1 << 56;
+pub(super) const ABSURD_BYTES: usize = 1 << 56;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc(bytes: usize) -> Block {
@@ -153,13 +154,18 @@ unsafe extern "C" fn free_slowly(block: Block) {
     if block.is_null() || bootstrap::readable_bytes(block).is_some() {
         return;
     }
-    if let Some(inside) = Inside::enter() {
+    let slab_bytes = Inside::enter().and_then(|inside| {
         watch::poll(&inside);
         tracker::with(&inside, |tracker| {
-            let charge = tracker.take_block(block.addr());
-            tracker.refund(charge);
-        });
-    }
+            let charge = tracker.take_block(block.addr())?;
+            let slab_bytes =
+                (tracker.accounts.kind_of(&charge) == Some(Kind::Slab)).then(|| charge.bytes());
+            tracker.accounts.refund(charge);
+            slab_bytes.inspect(|_| tracker.slabs.remove_range(block.addr() as u64))
+        })?
+    });
+    // The host limit did not count the slab, and is about to count its release.
+    slab_bytes.into_iter().for_each(|bytes| limit::host::count(bytes as i64));
     // SAFETY: the caller's contract.
     unsafe { next::FREE.get()(block) }
 }
@@ -201,42 +207,51 @@ unsafe extern "C" fn reallocate_slowly(old: Block, bytes: usize) -> Block {
 #[inline(never)]
 fn record(block: Block, bytes: usize, alignment: usize, old: Option<Charge>) {
     let Some(inside) = Inside::enter() else { return };
-    match sample(&inside, bytes) {
-        Some(weight) => tracker::with_stack(&inside, |tracker, stack| {
-            let is_aligned = alignment >= TENSOR_ALIGNMENT;
-            let in_tensorflow = || {
-                stack
-                    .frames()
-                    .iter()
-                    .take(NEW_FRAMES + 1)
-                    .any(|frame| tracker.modules.is_tensorflows(frame))
-            };
-            let kind = match inside.thread.slab_allocator.get() {
-                0 if is_aligned && in_tensorflow() => Kind::Tensor,
-                1.. if is_aligned && bytes >= SMALLEST_SLAB_BYTES => Kind::Slab,
-                _ => Kind::Block,
-            };
-            let charge = tracker.charge(Request { space: Space::Host, kind, stack }, weight, old);
-            tracker.add_block(block.addr(), charge);
-            if kind == Kind::Slab {
-                tracker.add_slab_range(block.addr() as u64, bytes as u64);
-            }
-        }),
-        None => old.and_then(|old| tracker::with(&inside, |tracker| tracker.accounts.refund(old))),
+    let Some(weight) = sample(&inside, bytes) else {
+        old.and_then(|old| tracker::with(&inside, |tracker| tracker.accounts.refund(old)));
+        return watch::poll(&inside);
     };
+    let needs_trimmer = tracker::with_stack(&inside, |tracker, stack| {
+        let mut callers = stack.frames().iter().take(NEW_FRAMES + 1);
+        let kind = match () {
+            _ if is_slab(bytes, alignment) => Kind::Slab,
+            _ if alignment >= TENSOR_ALIGNMENT
+                && callers.any(|frame| tracker.modules.is_tensorflows(frame)) =>
+            {
+                Kind::Tensor
+            }
+            _ => Kind::Block,
+        };
+        let charge = tracker.charge(Request { space: Space::Host, kind, stack }, weight, old);
+        tracker.add_block(block.addr(), charge);
+        if kind == Kind::Slab {
+            tracker.add_slab_range(block.addr() as u64, bytes as u64);
+        }
+        watch::needs_trimmer(tracker, stack)
+    });
+    if needs_trimmer == Some(true) {
+        watch::background::start();
+    }
     watch::poll(&inside);
+}
+
+#[inline(always)]
+pub(super) fn is_slab(bytes: usize, alignment: usize) -> bool {
+    alignment >= TENSOR_ALIGNMENT
+        && bytes >= SMALLEST_SLAB_BYTES
+        && thread::current().slab_allocator.get() != 0
 }
 
 /// Notes a request that returned nothing, if that was for want of memory.
 #[cold]
 #[inline(never)]
-pub(super) fn note_refusal(bytes: usize) {
+fn note_refusal(bytes: usize) {
+    let thread = thread::current();
     let is_shortage = kernel::errno() == libc::ENOMEM && (1..ABSURD_BYTES).contains(&bytes);
     let is_tracked = config::get().is_some_and(|config| config.settings.track_host);
-    if let Some(inside) =
-        Inside::enter().filter(|inside| is_shortage && is_tracked && !inside.thread.in_cuda_call())
-    {
-        watch::refused(&inside, Space::Host, bytes as u64);
+    let is_news = !thread.tally.was_refused.take() && !thread.in_cuda_call();
+    if let Some(inside) = Inside::enter().filter(|_| is_shortage && is_tracked && is_news) {
+        Refusal::new(Space::Host, bytes as u64).enter_unless_tensorflows(&inside);
     }
 }
 

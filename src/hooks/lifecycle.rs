@@ -2,9 +2,9 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::next;
-use crate::sys::{cache, kernel};
-use crate::{process, tracker};
+use super::{counted, next};
+use crate::sys::{cache, kernel, thread};
+use crate::{limit, process, tracker};
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -12,7 +12,19 @@ static CONSTRUCTOR: extern "C" fn() = construct;
 
 pub(super) extern "C" fn construct() {
     next::ready();
-    process::start();
+    if let Some(limit) = process::start().and_then(|config| config.settings.host_limit) {
+        limit::host::start(limit);
+        // SAFETY: the handler is in this library, which is never unloaded.
+        unsafe { libc::pthread_atfork(None, None, Some(restart_limit)) };
+        counted::install();
+    }
+}
+
+extern "C" fn restart_limit() {
+    if !thread::current().is_inside() {
+        // SAFETY: this is a forked child's only thread, and it is in no hook.
+        unsafe { limit::host::start_in_child() };
+    }
 }
 
 /// Forked Python workers end this way.

@@ -7,7 +7,8 @@ use gpumem_ledger::Charge;
 use gpumem_record::{Kind, Space};
 
 use super::{heap, next};
-use crate::sys::kernel::PAGE_BYTES;
+use crate::limit::host::{self, Purpose};
+use crate::sys::kernel::{self, PAGE_BYTES};
 use crate::sys::thread::Inside;
 use crate::tracker::{self, Request, Tracker};
 use crate::watch;
@@ -25,12 +26,16 @@ unsafe extern "C" fn mmap(
     file: c_int,
     offset: i64,
 ) -> Address {
+    let is_memory = flags & libc::MAP_ANONYMOUS != 0 && protection != libc::PROT_NONE;
+    let Some(_admission) = Admission::of(if is_memory { bytes } else { 0 }) else {
+        return libc::MAP_FAILED;
+    };
     // SAFETY: the caller's contract.
     let start = unsafe { next::MMAP.get()(hint, bytes, protection, flags, file, offset) };
     if start == libc::MAP_FAILED {
         return start;
     }
-    if flags & libc::MAP_ANONYMOUS != 0 && protection != libc::PROT_NONE {
+    if is_memory {
         record(pages(start, bytes), Pieces::new());
     } else if flags & libc::MAP_FIXED != 0 {
         tracker::enter(|tracker| release(tracker, pages(start, bytes)));
@@ -70,6 +75,12 @@ unsafe extern "C" fn mremap(
     target: Address,
 ) -> Address {
     let pieces = take(pages(old, old_bytes));
+    let Some(_admission) =
+        Admission::of(if pieces.is_empty() { 0 } else { bytes.saturating_sub(old_bytes) })
+    else {
+        settle(pieces, false);
+        return libc::MAP_FAILED;
+    };
     // SAFETY: the caller's contract.
     let start = unsafe { next::MREMAP.get()(old, old_bytes, bytes, flags, target) };
     if start == libc::MAP_FAILED {
@@ -80,6 +91,39 @@ unsafe extern "C" fn mremap(
         tracker::enter(|tracker| release(tracker, pages(start, bytes)));
     }
     start
+}
+
+/// What the host limit has counted ahead of a call, until the ledger has the mapping.
+struct Admission(i64);
+
+impl Admission {
+    /// `None`, with `errno` set, if the limit refuses.
+    fn of(bytes: usize) -> Option<Self> {
+        // An allocator's mappings are counted as it hands them out, and it may hold its own lock.
+        let is_programs = || {
+            let inside = Inside::enter()?;
+            tracker::with_stack(&inside, |tracker, stack| !tracker.modules.maps_for_others(stack))
+        };
+        if !host::is_on()
+            || !(1..heap::ABSURD_BYTES).contains(&bytes)
+            || is_programs() != Some(true)
+        {
+            return Some(Self(0));
+        }
+        let counted_bytes = host::admit(bytes, Purpose::Mapping);
+        if counted_bytes.is_none() {
+            kernel::set_errno(libc::ENOMEM);
+        }
+        counted_bytes.map(Self)
+    }
+}
+
+impl Drop for Admission {
+    fn drop(&mut self) {
+        if self.0 != 0 {
+            host::count(-self.0);
+        }
+    }
 }
 
 fn pages(start: Address, bytes: usize) -> Range<u64> {
@@ -102,6 +146,7 @@ fn record(range: Range<u64>, old: Pieces) {
             tracker.mappings.insert(range, charge);
         }
         old.for_each(|charge| tracker.accounts.refund(charge));
+        host::note_mapped(tracker.mappings.bytes());
         is_programs
     });
     if is_programs == Some(true) {
@@ -112,6 +157,7 @@ fn record(range: Range<u64>, old: Pieces) {
 fn release(tracker: &mut Tracker, range: Range<u64>) {
     let Tracker { mappings, accounts, .. } = tracker;
     mappings.cut(range, |_, charge| charge.into_iter().for_each(|charge| accounts.refund(charge)));
+    host::note_mapped(mappings.bytes());
 }
 
 /// Entries go before the call: once the kernel has the pages, another thread may be given them.
@@ -131,5 +177,9 @@ fn settle(pieces: Pieces, succeeded: bool) {
         for (range, charge) in pieces {
             if succeeded { tracker.refund(charge) } else { tracker.mappings.insert(range, charge) }
         }
+        host::note_mapped(tracker.mappings.bytes());
     });
+    if host::is_on() {
+        host::count(0);
+    }
 }

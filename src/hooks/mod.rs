@@ -1,6 +1,7 @@
 //! Every symbol that the library exports.
 
 mod bootstrap;
+mod counted;
 mod cuda;
 mod dlsym;
 mod heap;

@@ -14,6 +14,8 @@ type Block = *mut c_void;
 pub struct Next<F> {
     name: &'static CStr,
     code: AtomicPtr<()>,
+    /// What `code` was before it was diverted.
+    real: AtomicPtr<()>,
     function: PhantomData<F>,
 }
 
@@ -24,8 +26,21 @@ impl<F: Copy> Next<F> {
         unsafe { std::mem::transmute_copy(&self.code.load(Relaxed)) }
     }
 
+    #[inline(always)]
+    pub fn real(&self) -> F {
+        // SAFETY: `real` is always a function of type `F`.
+        unsafe { std::mem::transmute_copy(&self.real.load(Relaxed)) }
+    }
+
+    /// Makes [`Next::get`] give `function`.
+    pub fn divert(&self, function: F) {
+        // SAFETY: `F` is a function pointer.
+        self.code.store(unsafe { std::mem::transmute_copy(&function) }, Relaxed);
+    }
+
     fn resolve(&self) {
         if let Some(code) = loader::next(self.name) {
+            self.real.store(code.get() as *mut (), Relaxed);
             self.code.store(code.get() as *mut (), Relaxed);
         }
     }
@@ -34,7 +49,12 @@ impl<F: Copy> Next<F> {
 macro_rules! next {
     ($($function:ident = $name:literal, fn($($argument:ty),*) $(-> $result:ty)?, $stand_in:path;)*) => {
         $(pub static $function: Next<unsafe extern "C" fn($($argument),*) $(-> $result)?> =
-            Next { name: $name, code: AtomicPtr::new($stand_in as *mut ()), function: PhantomData };)*
+            Next {
+                name: $name,
+                code: AtomicPtr::new($stand_in as *mut ()),
+                real: AtomicPtr::new($stand_in as *mut ()),
+                function: PhantomData,
+            };)*
 
         fn resolve_all() {
             $($function.resolve();)*
@@ -52,6 +72,7 @@ next! {
     MEMALIGN = c"memalign", fn(usize, usize) -> Block, no_memory;
     VALLOC = c"valloc", fn(usize) -> Block, no_memory;
     PVALLOC = c"pvalloc", fn(usize) -> Block, no_memory;
+    USABLE_SIZE = c"malloc_usable_size", fn(Block) -> usize, no_memory;
     MMAP = c"mmap", fn(Block, usize, c_int, c_int, c_int, i64) -> Block, kernel::mmap;
     MREMAP = c"mremap", fn(Block, usize, usize, c_int, Block) -> Block, kernel::mremap;
     MUNMAP = c"munmap", fn(Block, usize) -> c_int, kernel::munmap;

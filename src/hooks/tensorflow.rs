@@ -70,7 +70,9 @@ unsafe extern "C-unwind" fn route(
     // Other libraries built on XLA have allocators of the same names. A vtable says whose this is.
     let owner = match role {
         // SAFETY: the first argument is an object with virtual functions.
-        Role::Carve | Role::Uncarve | Role::AllocateTensor => unsafe { memory::read(first) },
+        Role::Carve | Role::Uncarve | Role::SizeOf | Role::AllocateTensor => unsafe {
+            memory::read(first)
+        },
         _ => caller,
     };
     let (library, original) = Library::original(owner, index);
@@ -84,6 +86,8 @@ unsafe extern "C-unwind" fn route(
         Role::AllocateTensor => return wrap(allocator::allocate_tensor as _),
         Role::Annotation => return wrap(execute::annotation as _),
         Role::Execute => return wrap(execute::execute as _),
+        Role::SizeOf if second == 0 => return wrap(allocator::size_of_nothing as _),
+        Role::SizeOf => {}
         Role::Uncarve => allocator::uncarve(second),
         // SAFETY: the C API takes these names as C strings.
         Role::NewOperation => unsafe { graph::new_operation(first, second as _, third as _) },

@@ -1,21 +1,18 @@
 //! Saves the last record and prints the report.
 
 use std::fs;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use gpumem_record::Record;
 use gpumem_record::store::{self, Run};
 use gpumem_report::Report;
 use gpumem_settings::{Level, ReportTo};
 
-use super::publish::{self, Obstacle};
+use super::publish;
 use crate::config;
 use crate::family::{Membership, Role, Standing};
 use crate::sys::thread::Inside;
 use crate::tracker;
-
-/// How long to wait for a thread that is writing a record.
-const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Ends tracking, and reports if this process counts. Only the first call does anything.
 pub fn finish() {
@@ -29,14 +26,7 @@ pub fn finish() {
         return;
     }
     crate::watch::read_last(&inside);
-    let began = Instant::now();
-    while let Err(obstacle) = publish::alone(&inside, || report(&inside)) {
-        match obstacle {
-            Obstacle::NoMemory => return config::warn("no memory is left to write the report"),
-            Obstacle::AnotherThread if began.elapsed() > PATIENCE => return,
-            Obstacle::AnotherThread => std::thread::sleep(Duration::from_millis(1)),
-        }
-    }
+    publish::in_turn(&inside, || report(&inside));
 }
 
 fn report(inside: &Inside) {

@@ -8,6 +8,7 @@ use gpumem_report::{Report, Verdict};
 use gpumem_settings::ReportTo;
 
 use super::publish;
+use crate::config;
 use crate::family::{Membership, Standing};
 use crate::sys::thread::Inside;
 use crate::tracker::{self, Tracker};
@@ -41,6 +42,25 @@ pub fn keep_up(inside: &Inside, has_failed: bool) {
     }
 }
 
+/// Reports a failure at a limit and aborts, unless it was an autotuner's probe.
+#[cold]
+pub fn abort_at_limit(inside: &Inside) {
+    let mut is_real = true;
+    publish::in_turn(inside, || {
+        tracker::with(inside, |tracker| {
+            (tracker.saving.owes_report, tracker.saving.has_reported) = (true, false)
+        });
+        is_real = write(inside) != Some(false);
+        if is_real {
+            config::warn("aborting, as GPUMEM_ON_LIMIT says");
+            std::process::abort();
+        }
+    });
+    if is_real {
+        std::process::abort();
+    }
+}
+
 fn live_bytes(tracker: &Tracker) -> u64 {
     tracker.accounts.spaces().map(|space| tracker.accounts.live_bytes(space)).sum()
 }
@@ -51,7 +71,8 @@ fn has_changed(tracker: &Tracker, now_ns: u64) -> bool {
         || now_ns - saving.saved_ns >= SAVE_EVERY_NS
 }
 
-fn write(inside: &Inside) -> Option<()> {
+/// Returns whether a report was due and found a failure.
+fn write(inside: &Inside) -> Option<bool> {
     let (membership, began_ns, owes_record, owes_report) = tracker::with(inside, |tracker| {
         let (now_ns, bytes, saving) = (tracker.now_ns(), live_bytes(tracker), &mut tracker.saving);
         (saving.saved_ns, saving.saved_bytes) = (now_ns, bytes);
@@ -69,12 +90,12 @@ fn write(inside: &Inside) -> Option<()> {
             gpumem_report::resolve_names(&mut record);
         }
         let is_kept = publish::save(config, &role, &record);
-        if owes_report && config.settings.report != ReportTo::Nowhere {
+        if owes_report {
             let run = Run { path: role.folder.clone(), records: vec![record], unreadable: vec![] };
             let report = Report::new(&run);
             // Only the names of its frames show that a failure was an autotuner's probe.
             has_reported = report.verdict == Verdict::OutOfMemory;
-            if has_reported {
+            if has_reported && config.settings.report != ReportTo::Nowhere {
                 publish::print(config, &run, &report, is_kept);
             }
         }
@@ -85,5 +106,6 @@ fn write(inside: &Inside) -> Option<()> {
             now_ns + ((now_ns - began_ns) * SAVE_SPACING).min(LONGEST_SPACING_NS);
         saving.has_reported |= has_reported;
         saving.role = Some(role);
+        has_reported
     })
 }

@@ -6,5 +6,5 @@ mod publish;
 mod start;
 
 pub use exit::finish;
-pub use interim::keep_up;
+pub use interim::{abort_at_limit, keep_up};
 pub use start::start;

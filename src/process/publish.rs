@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use gpumem_record::store::{self, Run};
 use gpumem_record::{Gauge, Record, Space};
@@ -23,12 +23,27 @@ const STACK_BYTES: usize = 2 << 20;
 /// Running out of memory halfway would abort the program, so this much must be there first.
 const HEADROOM_BYTES: usize = 10 << 20;
 
+/// How long to wait for a thread that is writing a record.
+const PATIENCE: Duration = Duration::from_secs(10);
+
 /// The process in which a thread is publishing. A forked child has another id, and so is free to.
 static PUBLISHER: AtomicU32 = AtomicU32::new(0);
 
 pub enum Obstacle {
     AnotherThread,
     NoMemory,
+}
+
+/// [`alone`], for work that cannot be left for later.
+pub fn in_turn(inside: &Inside, mut work: impl FnMut()) {
+    let began = Instant::now();
+    while let Err(obstacle) = alone(inside, &mut work) {
+        match obstacle {
+            Obstacle::NoMemory => return config::warn("no memory is left to write the report"),
+            Obstacle::AnotherThread if began.elapsed() > PATIENCE => return,
+            Obstacle::AnotherThread => std::thread::sleep(Duration::from_millis(1)),
+        }
+    }
 }
 
 /// Runs `work` on a stack of its own, in one thread at a time.

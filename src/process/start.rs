@@ -11,10 +11,10 @@ use gpumem_settings::{BAD_SETTING_STATUS, Level, Settings};
 
 use crate::config::{self, Config};
 use crate::family::{self, Standing};
+use crate::share;
 use crate::sys::thread::{Inside, Thread};
-use crate::sys::{kernel, loader, own_heap, stderr};
+use crate::sys::{allocator, kernel, loader, own_heap, stderr};
 use crate::tracker::{self, Tracker};
-use crate::watch;
 
 const MAX_NAME_CHARS: usize = 40;
 
@@ -25,16 +25,17 @@ unsafe extern "C" {
     fn __cxa_at_quick_exit(handler: ExitHandler, library: *mut c_void) -> c_int;
 }
 
-/// Reads the settings and starts tracking. Only the first call does anything.
-pub fn start() {
+/// Reads the settings and starts tracking. Only the first call does anything, or returns anything.
+pub fn start() -> Option<&'static Config> {
     static BEGUN: AtomicBool = AtomicBool::new(false);
     if BEGUN.load(Relaxed) {
-        return;
+        return None;
     }
-    let Some(inside) = Inside::enter().filter(|_| !BEGUN.swap(true, Relaxed)) else { return };
+    let inside = Inside::enter().filter(|_| !BEGUN.swap(true, Relaxed))?;
     std::panic::set_hook(Box::new(report_failure));
     stderr::remember();
     loader::prepare();
+    allocator::prepare();
     let settings = Settings::read(env::vars_os()).unwrap_or_else(|error| {
         config::warn(error);
         kernel::exit_now(BAD_SETTING_STATUS.into())
@@ -42,27 +43,34 @@ pub fn start() {
     let start_folder = env::current_dir().unwrap_or_default();
     let temporary_folder = start_folder.join(env::temp_dir());
     let name = program_name(&env::args_os().collect::<Vec<_>>());
-    let (suppressions, heap_is_glibcs) = (suppressions(&settings), watch::prepare());
+    let (suppressions, visible_devices) =
+        (suppressions(&settings), env::var("CUDA_VISIBLE_DEVICES").ok());
     let config = config::set(Config {
         settings,
         start_folder,
         temporary_folder,
         name,
         suppressions,
-        heap_is_glibcs,
+        visible_devices,
     });
 
     let Settings { warnings, sample_bytes, track_host, track_device, .. } = &config.settings;
     let is_first = (*sample_bytes == 0 || !warnings.is_empty()) && family::is_first();
     warnings.iter().filter(|_| is_first).for_each(config::warn);
     if !track_host && !track_device {
-        return;
+        return None;
     }
     // SAFETY: the tracker is empty until this call, so no hook does more than find that out.
     unsafe { tracker::start_afresh(config) };
     install_handlers();
     let python = loader::global(c"Py_IsInitialized");
     let bypass = track_host.then(|| bypassing_allocator(inside.thread)).flatten();
+    if let Some(sentence) = bypass.filter(|_| config.settings.host_limit.is_some()) {
+        config::warn(format_args!(
+            "{} cannot refuse everything. {sentence}",
+            gpumem_settings::HOST_LIMIT
+        ));
+    }
     tracker::with(&inside, |tracker: &mut Tracker| {
         if let Some(python) = python {
             tracker.modules.describe(python.get());
@@ -79,6 +87,7 @@ pub fn start() {
         Level::DEBUG,
         format_args!("watching {} as process {}", config.name, std::process::id()),
     );
+    Some(config)
 }
 
 /// A child that starts in another folder may not find the file. Its parent's patterns apply to it.
@@ -116,6 +125,7 @@ extern "C" fn in_forked_child() {
     // config is used again, and that is never freed.
     unsafe {
         own_heap::start_afresh();
+        share::leave_to_parent();
         tracker::start_afresh(config);
     }
 }

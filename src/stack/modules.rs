@@ -103,6 +103,15 @@ impl Modules {
         !self.of_tensorflow.is_empty()
     }
 
+    pub fn is_libcs(&self, frame: &NativeFrame) -> bool {
+        let name = self.seen.get(usize::from(frame.module().0)).map(|module| module.path.name());
+        name.is_none_or(|name| {
+            [&b"libc.so"[..], b"libc-2", b"ld-", b"libpthread", b"libdl"]
+                .iter()
+                .any(|start| name.starts_with(start))
+        })
+    }
+
     pub fn is_tensorflows(&self, frame: &NativeFrame) -> bool {
         self.of_tensorflow.contains(&frame.module())
     }

@@ -13,6 +13,11 @@ const CGROUPS: [(&str, &str, &str, &str, &str); 2] = [
     ("memory", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 ];
 
+struct Cgroup {
+    limit_bytes: u64,
+    used_bytes: u64,
+}
+
 /// The most anonymous memory that a process which has `anonymous_bytes` now could have.
 pub fn capacity(anonymous_bytes: u64) -> Option<Capacity> {
     let machine = number_after(&read_text("/proc/meminfo"), "MemAvailable:").map(|kib| kib << 10);
@@ -24,23 +29,36 @@ pub fn capacity(anonymous_bytes: u64) -> Option<Capacity> {
     capacities.min_by_key(|capacity| capacity.bytes)
 }
 
+/// The memory of the cgroup, or else of the machine.
+pub fn total_bytes() -> u64 {
+    let machine = number_after(&read_text("/proc/meminfo"), "MemTotal:").map(|kib| kib << 10);
+    cgroups().into_iter().map(|group| group.limit_bytes).chain(machine).min().unwrap_or(u64::MAX)
+}
+
 fn in_cgroup() -> Option<u64> {
-    let memberships = read_text("/proc/self/cgroup");
-    let rooms = CGROUPS.into_iter().filter_map(|(controller, mount, limit, used, prefix)| {
+    cgroups().into_iter().map(|group| group.limit_bytes.saturating_sub(group.used_bytes)).min()
+}
+
+/// The process's cgroups and their ancestors, as far as they have limits.
+fn cgroups() -> Vec<Cgroup> {
+    let (memberships, mut found) = (read_text("/proc/self/cgroup"), Vec::new());
+    for (controller, mount, limit, used, prefix) in CGROUPS {
         let own = memberships.lines().find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            controllers.split(',').any(|name| name == controller).then_some(path)
-        })?;
-        let room = |group: &Path| {
+            controllers.split(',').any(|name| name == controller).then_some(Path::new(path))
+        });
+        let describe = |group: &Path| {
             let read = |file: &str| read_text(&format!("{mount}{}/{file}", group.display()));
-            let (limit, stat) = (number_after(&read(limit), "")?, read("memory.stat"));
+            let (limit_bytes, stat) = (number_after(&read(limit), "")?, read("memory.stat"));
             let cached = |list| number_after(&stat, &format!("{prefix}{list}_file ")).unwrap_or(0);
-            let used = number_after(&read(used), "")?;
-            Some(limit.saturating_sub(used.saturating_sub(cached("active") + cached("inactive"))))
+            let used_bytes = number_after(&read(used), "")
+                .unwrap_or(0)
+                .saturating_sub(cached("active") + cached("inactive"));
+            Some(Cgroup { limit_bytes, used_bytes })
         };
-        Path::new(own).ancestors().filter_map(room).min()
-    });
-    rooms.min()
+        found.extend(own.into_iter().flat_map(Path::ancestors).filter_map(describe));
+    }
+    found
 }
 
 fn under_ulimit() -> Option<u64> {

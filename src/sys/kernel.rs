@@ -85,12 +85,21 @@ pub fn processor_ns() -> u64 {
     clock_ns(libc::CLOCK_PROCESS_CPUTIME_ID)
 }
 
+pub fn thread_processor_ns() -> u64 {
+    clock_ns(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
 #[inline]
 fn clock_ns(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the pointer is to a local.
     unsafe { libc::clock_gettime(clock, &mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+pub fn user_id() -> u32 {
+    // SAFETY: it takes no argument, and cannot fail.
+    unsafe { libc::geteuid() }
 }
 
 pub fn at_exit(handler: extern "C" fn()) {

@@ -54,6 +54,17 @@ impl<T> Lock<T> {
         self.state.store(FREE, Release);
     }
 
+    /// Frees the lock and keeps its value, which a thread of the parent may have been changing.
+    ///
+    /// # Safety
+    /// As for [`Lock::start_afresh`], and the result is dropped before the lock is used.
+    #[expect(clippy::mut_from_ref, reason = "the child has one thread")]
+    pub unsafe fn take_over(&self) -> &mut T {
+        self.state.store(FREE, Release);
+        // SAFETY: the caller's contract.
+        unsafe { &mut *self.value.get() }
+    }
+
     fn futex(&self, operation: i32, value: u32) {
         let operation = i64::from(operation | libc::FUTEX_PRIVATE_FLAG);
         // SAFETY: the word outlives the call, and there is no timeout to read.

@@ -1,5 +1,6 @@
 //! Small wrappers around the kernel, the loader and raw memory.
 
+pub mod allocator;
 pub mod cache;
 pub mod filter;
 pub mod headroom;
@@ -9,5 +10,6 @@ pub mod lock;
 pub mod memory;
 pub mod own_heap;
 pub mod procfs;
+pub mod shared_file;
 pub mod stderr;
 pub mod thread;

@@ -51,6 +51,12 @@ pub fn ancestors() -> impl Iterator<Item = u32> {
     .take_while(|&pid| pid != 0)
 }
 
+/// A main thread that has called `pthread_exit` stays listed, as a zombie.
+pub fn is_last_thread() -> bool {
+    let status = read_text("/proc/self/status");
+    status.contains("State:\tZ") && number_after(&status, "Threads:") == Some(2)
+}
+
 pub fn is_running(pid: u32) -> bool {
     fs::exists(format!("/proc/{pid}")).unwrap_or(true)
 }

@@ -36,10 +36,29 @@ pub struct Thread {
     pub in_tensor_allocator: Cell<bool>,
     /// What one of those allocators was last refused.
     pub refused: ZeroedOption<Space>,
+    /// What a limit has set aside for this thread's call to the driver.
+    pub admitted: ZeroedOption<(Space, u64)>,
+    pub has_pools_turn: Cell<bool>,
+    pub tally: Tally,
     /// Where TensorFlow notes this thread's current op.
     pub annotations: Cell<[usize; 2]>,
     /// The lowest and highest page of this thread's stack that are known to be readable.
     pub stack_pages: Cell<[usize; 2]>,
+}
+
+/// A thread's count of the heap, for the host limit.
+#[repr(C)]
+pub struct Tally {
+    /// How far the other two may go before the thread settles. It is zero until it first has.
+    pub batch_bytes: Cell<u64>,
+    /// What it may still allocate.
+    pub countdown_bytes: Cell<u64>,
+    /// What it has allocated, less what it has freed.
+    pub drift_bytes: Cell<i64>,
+    pub is_registered: Cell<bool>,
+    pub has_ended: Cell<bool>,
+    /// The limit refused its last large request, and has entered that already.
+    pub was_refused: Cell<bool>,
 }
 
 /// An `Option` that is `None` when it is all zeros, which Rust's own does not promise.
@@ -53,6 +72,10 @@ impl<T: Copy> ZeroedOption<T> {
     pub fn set(&self, value: T) {
         self.value.set(MaybeUninit::new(value));
         self.is_some.set(true);
+    }
+
+    pub fn is_some(&self) -> bool {
+        self.is_some.get()
     }
 
     pub fn take(&self) -> Option<T> {

@@ -3,13 +3,15 @@
 use std::cell::Cell;
 
 use gpumem_ledger::{Allocator, Weight};
-use gpumem_record::{Gauge, Kind};
+use gpumem_record::{Gauge, Kind, Space};
+use gpumem_settings::OnLimit;
 
 use super::Library;
-use crate::symbols::Helper;
+use crate::limit::host::{self, Purpose};
+use crate::limit::{self, Refusal, device};
+use crate::symbols::{Helper, Role};
 use crate::sys::thread::{self, Inside};
-use crate::tracker::{self, Request};
-use crate::{driver, watch};
+use crate::tracker::{self, Request, Tracker};
 
 /// `AllocatorStats` is at most 16 words in the releases tried. The fifth is the limit.
 const STATS_WORDS: usize = 128;
@@ -49,7 +51,7 @@ pub unsafe extern "C-unwind" fn carve(
     let thread = thread::current();
     let marked = Marked::new(&thread.slab_allocator, this);
     // SAFETY: these are the arguments that TensorFlow passed.
-    let address = unsafe { original(this, alignment, bytes, attributes) };
+    let mut address = unsafe { original(this, alignment, bytes, attributes) };
     drop(marked);
     let has_failed = address == 0 && bytes != 0 && attributes.retry_on_failure != 0;
     // SAFETY: `this` is an allocator of this library, which is no longer inside `AllocateRaw`.
@@ -58,9 +60,14 @@ pub unsafe extern "C-unwind" fn carve(
             note_limit(library, this);
         }
         if address != 0 {
-            let size = library
-                .helper::<unsafe extern "C" fn(usize, usize) -> usize>(Helper::AllocatedSize);
-            add(Allocator(this), address, size.map_or(bytes, |size| size(this, address)));
+            let size = library.hooked::<unsafe extern "C" fn(usize, usize) -> usize>(Role::SizeOf);
+            let bytes = size.map_or(bytes, |size| size(this, address));
+            let release =
+                library.hooked::<unsafe extern "C-unwind" fn(usize, usize)>(Role::Uncarve);
+            match release.filter(|_| !is_within_limits(Allocator(this), bytes)) {
+                Some(release) => release(this, std::mem::take(&mut address)),
+                None => add(Allocator(this), address, bytes),
+            }
         }
     }
     if has_failed {
@@ -71,7 +78,46 @@ pub unsafe extern "C-unwind" fn carve(
 
 /// The entry goes first: once the allocator has the tensor, another thread may be given it.
 pub fn uncarve(address: usize) {
-    tracker::enter(|tracker| tracker.slabs.remove_tensor(&mut tracker.accounts, address as u64));
+    let removed = tracker::enter(|tracker| {
+        tracker.slabs.remove_tensor(&mut tracker.accounts, address as u64)
+    });
+    if let Some(Some((Space::Host, bytes))) = removed.filter(|_| host::is_on()) {
+        host::count(-(bytes as i64));
+    }
+}
+
+/// When a batch is refused, tf.data asks for the size of its null tensor, and the allocator would
+/// crash before the error is raised.
+pub extern "C" fn size_of_nothing() -> usize {
+    0
+}
+
+/// The limits that are held against tensors and not against their slabs.
+fn is_within_limits(allocator: Allocator, bytes: usize) -> bool {
+    let only_warns = limit::on_limit() == OnLimit::Warn && device::is_on();
+    let describe = |tracker: &mut Tracker| {
+        let space = tracker.slabs.space_of(allocator)?;
+        Some((space, tracker.accounts.levels(space).used_free_in_slabs()))
+    };
+    match (only_warns || host::is_on()).then(|| tracker::enter(describe)?).flatten() {
+        Some((Space::Host, reused_bytes)) if host::is_on() => {
+            let counted_bytes = host::admit(bytes, Purpose::Tensor { reused_bytes });
+            counted_bytes
+                .inspect(|&counted| {
+                    if counted == 0 {
+                        host::count(bytes as i64)
+                    }
+                })
+                .is_some()
+        }
+        Some((space, _)) if only_warns => {
+            Inside::enter()
+                .iter()
+                .for_each(|inside| device::check_tensor(inside, space, bytes as u64));
+            true
+        }
+        _ => true,
+    }
 }
 
 /// Wraps an allocator that has no slab, so that the CUDA hooks know a tensor when they see one.
@@ -114,15 +160,12 @@ fn fail(allocator: Option<Allocator>, bytes: usize) {
     // An allocator that never got a slab is known only by what it was refused.
     let refused = inside.thread.refused.take();
     let Some(space) = known().or(refused) else { return };
-    let device_free_bytes = driver::free_bytes(space);
-    tracker::with_stack(&inside, |tracker, stack| {
-        let kind = if allocator.is_some() { Kind::Carved } else { Kind::Tensor };
-        let mut failure = tracker.failure(Request { space, kind, stack }, bytes as u64);
-        failure.largest_hole_bytes = allocator.map(|own| tracker.slabs.largest_hole_bytes(own));
-        failure.device_free_bytes = device_free_bytes;
-        tracker.failures.fail(failure);
-    });
-    watch::after_failure(&inside);
+    let hole =
+        |allocator| tracker::with(&inside, |tracker| tracker.slabs.largest_hole_bytes(allocator));
+    let kind = if allocator.is_some() { Kind::Carved } else { Kind::Tensor };
+    let largest_hole_bytes = allocator.and_then(hole);
+    Refusal { kind, largest_hole_bytes, is_final: true, ..Refusal::new(space, bytes as u64) }
+        .enter(&inside);
 }
 
 /// # Safety

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::config;
 use crate::stack::Image;
-use crate::symbols::{HELPERS, HOOKS, Helper};
+use crate::symbols::{HELPERS, HOOKS, Helper, Role};
 use crate::sys::kernel;
 use crate::sys::loader::{self, Code};
 use crate::sys::procfs::Maps;
@@ -62,6 +62,17 @@ impl Library {
     /// `F` is the helper's type.
     pub unsafe fn helper<F: Copy>(&self, helper: Helper) -> Option<F> {
         let code = Code::new(self.helpers[helper as usize].load(Relaxed))?;
+        // SAFETY: the caller's contract.
+        Some(unsafe { loader::as_function(code) })
+    }
+
+    /// The original that has a role.
+    ///
+    /// # Safety
+    /// `F` is its type.
+    pub unsafe fn hooked<F: Copy>(&self, role: Role) -> Option<F> {
+        let mut originals = self.originals.iter().zip(HOOKS).filter(|(_, hook)| hook.role == role);
+        let code = originals.find_map(|(original, _)| Code::new(original.load(Acquire)))?;
         // SAFETY: the caller's contract.
         Some(unsafe { loader::as_function(code) })
     }

@@ -15,8 +15,10 @@ use gpumem_ledger::{
 };
 use gpumem_record::{Coverage, Process, PythonFrameId, Record, Space};
 
+mod caps;
 mod entries;
 
+pub use caps::{Cap, capped_space};
 pub use entries::Request;
 
 use crate::config::{self, Config};
@@ -24,7 +26,7 @@ use crate::family::{Membership, Role, Standing};
 use crate::stack::{Calls, Modules, NativeStack, annotation};
 use crate::sys::lock::Lock;
 use crate::sys::thread::Inside;
-use crate::sys::{cache, filter, own_heap};
+use crate::sys::{allocator, cache, filter, own_heap};
 
 /// A process that is neither Python nor a CUDA client counts once its heap passes this.
 const COUNTING_HEAP_BYTES: u64 = 16 << 20;
@@ -51,6 +53,10 @@ pub struct Tracker {
     pub stages: Stages,
     pub failures: Failures,
     pub watched_devices: BTreeSet<u32>,
+    /// `None` for a space that is known to have no limit.
+    pub caps: Map<Space, Option<Cap>>,
+    /// Counted only under a limit.
+    pub driver_calls: DriverCalls,
     pub host_watch: HostWatch,
     pub saving: Saving,
     /// Whether the last allocation was made by an import.
@@ -60,12 +66,19 @@ pub struct Tracker {
     started_unix_ns: u64,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct DriverCalls {
+    pub begun: u64,
+    pub ended: u64,
+}
+
 #[derive(Default)]
 pub struct HostWatch {
     pub retention: Retention,
     pub read_ns: Option<u64>,
     pub processor_ns: u64,
     pub next_question_ns: u64,
+    pub has_trimmer: bool,
 }
 
 /// The state of the records and reports that are written while the process runs.
@@ -145,7 +158,7 @@ impl Tracker {
                 host_tracked: settings.track_host,
                 device_tracked: settings.track_device,
                 sample_bytes: settings.sample_bytes,
-                retention_is_known: config.heap_is_glibcs,
+                retention_is_known: allocator::is_glibcs(),
                 ..Coverage::default()
             },
             membership: Membership::new(config),
@@ -157,6 +170,8 @@ impl Tracker {
             stages: Stages::default(),
             failures: Failures::default(),
             watched_devices: BTreeSet::new(),
+            caps: Map::default(),
+            driver_calls: DriverCalls::default(),
             host_watch: HostWatch::default(),
             saving: Saving::default(),
             is_warming_up: false,
@@ -226,6 +241,9 @@ impl Tracker {
         };
         let mut record = Record { process, coverage: self.coverage.clone(), ..Record::default() };
         self.accounts.export(&mut record);
+        for (&space, usage) in &mut record.spaces {
+            usage.limit = self.limit_state(space).or(usage.limit);
+        }
         self.labels.export(&mut record);
         self.definitions.export(&mut record);
         self.stages.export(&mut record);

@@ -1,13 +1,10 @@
 //! The resident set, and how much of it the allocator keeps.
 
-use std::sync::OnceLock;
-
 use gpumem_record::{Gauge, Rest, Space};
 
-use crate::sys::kernel;
-use crate::sys::loader::{self, Code};
 use crate::sys::procfs::{self, Resident};
 use crate::sys::thread::Inside;
+use crate::sys::{allocator, kernel};
 use crate::tracker::{self, Tracker};
 
 /// The program was at rest if no hook asked for a reading for this long, and it ran for less
@@ -15,31 +12,6 @@ use crate::tracker::{self, Tracker};
 const REST_NS: u64 = 900_000_000;
 /// The allocator is not asked again until this many times the last answer's duration has passed.
 const QUESTION_SPACING: u64 = 100;
-/// The index of `fordblks`.
-const FREE_BYTES: usize = 8;
-
-enum FreeBytes {
-    Wide(extern "C" fn() -> Mallinfo<usize>),
-    /// glibc before 2.33.
-    Narrow(extern "C" fn() -> Mallinfo<u32>),
-}
-
-#[repr(C)]
-struct Mallinfo<T>([T; 10]);
-
-static GLIBC: OnceLock<FreeBytes> = OnceLock::new();
-
-/// Looks up what [`read`] needs. It returns false if `malloc` is not glibc's.
-pub fn prepare() -> bool {
-    let in_libc = |name| loader::in_library(c"libc.so.6", name);
-    let is_glibcs = |malloc: &Code| Some(*malloc) == in_libc(c"__libc_malloc");
-    // SAFETY: these are the two functions' signatures.
-    let found = loader::next(c"malloc").filter(is_glibcs).and_then(|_| unsafe {
-        let wide = in_libc(c"mallinfo2").map(|code| FreeBytes::Wide(loader::as_function(code)));
-        wide.or_else(|| Some(FreeBytes::Narrow(loader::as_function(in_libc(c"mallinfo")?))))
-    });
-    found.is_some_and(|found| GLIBC.set(found).is_ok())
-}
 
 #[cold]
 pub fn read(inside: &Inside, may_ask: bool) -> Option<()> {
@@ -59,11 +31,7 @@ pub fn read(inside: &Inside, may_ask: bool) -> Option<()> {
         (surplus_bytes, asks.then_some(now_ns))
     })?;
     // This takes the allocator's locks, one at a time, as the `malloc` that has just returned did.
-    let free_bytes = asked_ns.map(|_| match GLIBC.get() {
-        Some(FreeBytes::Wide(ask)) => ask().0[FREE_BYTES] as u64,
-        Some(FreeBytes::Narrow(ask)) => ask().0[FREE_BYTES].into(),
-        None => 0,
-    });
+    let free_bytes = asked_ns.map(|_| allocator::free_bytes().unwrap_or(0));
     tracker::with(inside, |tracker| {
         let (now_ns, watch) = (tracker.now_ns(), &mut tracker.host_watch);
         if let Some((asked_ns, free_bytes)) = asked_ns.zip(free_bytes) {

@@ -1,20 +1,22 @@
 //! What is done from time to time rather than at each call: reading the kernel's and the driver's
 //! figures, saving a worker's record, and reporting a failure.
 
+pub mod background;
 pub mod device;
 mod host;
-mod nvml;
+pub mod nvml;
+mod trim;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gpumem_record::{Failure, Kind, Space};
-pub use host::prepare;
+use gpumem_record::Space;
 
+use crate::process;
+use crate::stack::NativeStack;
 use crate::sys::kernel;
 use crate::sys::thread::Inside;
-use crate::tracker::{self, Request};
-use crate::{driver, process};
+use crate::tracker::{self, Tracker};
 
 const POLL_EVERY_NS: u64 = 20_000_000;
 
@@ -33,27 +35,14 @@ pub fn poll(inside: &Inside) {
     }
 }
 
-/// Enters a request that was refused, which may yet turn out to be a probe.
-#[inline(never)]
-pub fn refused(inside: &Inside, space: Space, bytes: u64) {
-    // TensorFlow's allocators try again, and it is their final answer that counts.
-    if inside.thread.slab_allocator.get() != 0 || inside.thread.in_tensor_allocator.get() {
-        return inside.thread.refused.set(space);
-    }
-    let device_free_bytes = (space != Space::Host).then(|| driver::free_bytes(space)).flatten();
-    tracker::with_stack(inside, |tracker, stack| {
-        let failure = tracker.failure(Request { space, kind: Kind::Block, stack }, bytes);
-        let failure = Failure { device_free_bytes, ..failure };
-        tracker.failures.refuse(&tracker.accounts, space, inside.thread.id(), failure);
-    });
-    after_failure(inside);
-}
-
-/// Call this after entering a failure.
-pub fn after_failure(inside: &Inside) {
-    if tracker::is_own_process() {
-        process::keep_up(inside, true);
-    }
+/// Whether to start the thread now, for `GPUMEM_TRIM`. `stack` is that of an allocation that has just been
+/// entered: one that libc or the loader made may hold a lock that starting a thread needs.
+pub fn needs_trimmer(tracker: &mut Tracker, stack: &NativeStack) -> bool {
+    trim::is_wanted()
+        && !tracker.host_watch.has_trimmer
+        && tracker.accounts.live_bytes(Space::Host) >= trim::START_BYTES
+        && stack.frames().first().is_some_and(|frame| !tracker.modules.is_libcs(frame))
+        && !std::mem::replace(&mut tracker.host_watch.has_trimmer, true)
 }
 
 /// The process may be ending in a signal handler that interrupted `malloc`, so this leaves the

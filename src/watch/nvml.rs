@@ -1,10 +1,13 @@
 //! NVML, which alone can say how much of a device this process holds.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, CString, c_char};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::sys::loader::{self, Code};
 
-const LIBRARY: &CStr = c"libnvidia-ml.so.1";
+pub const LIBRARY: &CStr = c"libnvidia-ml.so.1";
 const MAX_PROCESSES: usize = 256;
 
 /// An `nvmlDevice_t`.
@@ -21,27 +24,68 @@ struct ProcessInfo {
     instances: [u32; 2],
 }
 
+impl Device {
+    /// # Safety
+    /// It is a handle that NVML gave.
+    pub unsafe fn new(handle: usize) -> Self {
+        Self(handle)
+    }
+}
+
 pub struct Nvml {
     by_bus: Option<Code>,
     by_uuid: Option<Code>,
+    uuid: Option<Code>,
+    index: Option<Code>,
     memory: Option<Code>,
     processes: Option<Code>,
 }
 
 impl Nvml {
-    /// This may take a second, and the library stays loaded.
-    pub fn start() -> Option<Self> {
-        loader::load(LIBRARY).then_some(())?;
+    /// The first call may take a second, and the library stays loaded.
+    pub fn started() -> Option<&'static Self> {
+        static NVML: OnceLock<Option<Nvml>> = OnceLock::new();
+        static STARTER: AtomicU32 = AtomicU32::new(0);
+        // A forked child must not wait for a start that its parent began.
+        let starter = STARTER.compare_exchange(0, std::process::id(), Relaxed, Relaxed);
+        if starter.is_err_and(|pid| pid != std::process::id()) {
+            return NVML.get()?.as_ref();
+        }
+        let start = || {
+            loader::load(LIBRARY).then_some(())?;
+            // SAFETY: it takes no argument.
+            unsafe { call(loader::in_library(LIBRARY, c"nvmlInit_v2"), [0; 3]) }?;
+            super::background::stop_first_at_exit();
+            Some(Self::loaded())
+        };
+        NVML.get_or_init(start).as_ref()
+    }
+
+    /// The library as the program has loaded and started it.
+    pub fn loaded() -> Self {
         let find = |name| loader::in_library(LIBRARY, name);
-        // SAFETY: it takes no argument.
-        unsafe { call(find(c"nvmlInit_v2"), [0; 3]) }?;
-        Some(Self {
+        Self {
             by_bus: find(c"nvmlDeviceGetHandleByPciBusId_v2"),
             by_uuid: find(c"nvmlDeviceGetHandleByUUID"),
+            uuid: find(c"nvmlDeviceGetUUID"),
+            index: find(c"nvmlDeviceGetIndex"),
             memory: find(c"nvmlDeviceGetMemoryInfo"),
             processes: find(c"nvmlDeviceGetComputeRunningProcesses_v3")
                 .or_else(|| find(c"nvmlDeviceGetComputeRunningProcesses_v2")),
-        })
+        }
+    }
+
+    pub fn uuid(&self, device: Device) -> Option<CString> {
+        let mut text = [0u8; 96];
+        // SAFETY: the third argument says how much room the text has.
+        unsafe { call(self.uuid, [device.0, text.as_mut_ptr() as usize, text.len()]) }?;
+        CStr::from_bytes_until_nul(&text).ok().map(CStr::to_owned)
+    }
+
+    pub fn index(&self, device: Device) -> Option<u32> {
+        let mut index = 0u32;
+        // SAFETY: it fills in an unsigned int.
+        unsafe { call(self.index, [device.0, &raw mut index as usize, 0]) }.map(|()| index)
     }
 
     /// NVML numbers devices in its own way, so they are found by name.

@@ -1,8 +1,6 @@
 //! CUDA clients other than TensorFlow, on the simulator.
 
-use crate::support::{Job, built, number};
-
-const MIB: u64 = 1 << 20;
+use crate::support::{Job, MIB, built, number};
 
 #[test]
 fn each_driver_allocator_is_seen_once_by_each_route() {

@@ -1,8 +1,6 @@
 //! Requests that fail, and probes that only seem to.
 
-use crate::support::{Job, Outcome, assert_at, number};
-
-const MIB: u64 = 1 << 20;
+use crate::support::{Job, MIB, Outcome, assert_at, number};
 
 fn tensorflow(way: &str) -> Job {
     Job::tensorflow("2.22", "tests/programs/device_failures.py").on_simulator().arg(way)

@@ -3,11 +3,14 @@
 mod attribution;
 mod command;
 mod cuda;
+mod device_limit;
 mod examples;
 mod failures;
+mod group;
 mod hazards;
 mod healthy;
 mod heap;
+mod host_limit;
 mod parts;
 mod python;
 mod settings;

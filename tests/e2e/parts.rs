@@ -3,9 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use crate::support::{Job, built, number};
-
-const MIB: u64 = 1 << 20;
+use crate::support::{Job, MIB, built, number};
 
 fn loading_modules() -> Job {
     Job::c("loaded_modules.c", &["-lcuda"])

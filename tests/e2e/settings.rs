@@ -16,6 +16,7 @@ fn a_bad_value_stops_the_program_before_main_with_one_line() {
         ("GPUMEM_TRACK", "gpu"),
         ("GPUMEM_DEVICE_LIMIT", "4096"),
         ("GPUMEM_HOST_LIMIT", "120%"),
+        ("GPUMEM_PINNED_LIMIT", "-1"),
         ("GPUMEM_POOL", "may\nbe"),
     ];
     for (name, value) in bad {

@@ -2,17 +2,10 @@
 
 use serde_json::Value;
 
-use crate::support::{Job, number};
-
-const MODES: [(&str, &str); 4] = [
-    ("TF_FORCE_GPU_ALLOW_GROWTH", "false"),
-    ("TF_FORCE_GPU_ALLOW_GROWTH", "true"),
-    ("TF_GPU_ALLOCATOR", "cuda_malloc"),
-    ("TF_GPU_ALLOCATOR", "cuda_malloc_async"),
-];
+use crate::support::{Job, TENSORFLOW_MODES, number};
 
 fn check_every_mode(version: &str) {
-    for (name, value) in MODES {
+    for (name, value) in TENSORFLOW_MODES {
         println!("TensorFlow {version}, {name}={value}");
         let job = Job::tensorflow(version, "tests/programs/device_work.py").on_simulator();
         if value == "cuda_malloc" && matches!(version, "2.10" | "2.11") {

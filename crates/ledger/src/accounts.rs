@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use gpumem_record::{Failure, Gauge, Holder, Levels, Peak, Record, Space, Tensor, Totals, Usage};
+use gpumem_record::{
+    Failure, Gauge, Holder, Kind, Levels, Peak, Record, Space, Tensor, Totals, Usage,
+};
 
 use crate::callsites::Callsites;
 use crate::history::{self, Clock};
@@ -110,6 +112,10 @@ impl Accounts {
 
     pub fn space_of(&self, charge: &Charge) -> Option<Space> {
         self.callsites.get(charge.callsite).map(|site| site.space)
+    }
+
+    pub fn kind_of(&self, charge: &Charge) -> Option<Kind> {
+        self.callsites.get(charge.callsite).map(|site| site.stack.tags.kind)
     }
 
     pub fn live_bytes(&self, space: Space) -> u64 {
@@ -226,7 +232,7 @@ fn subtract(totals: &mut Totals, weight: Weight) {
 
 #[cfg(test)]
 mod tests {
-    use gpumem_record::{Kind, ModuleId, NativeFrame, Tags};
+    use gpumem_record::{ModuleId, NativeFrame, Tags};
 
     use super::*;
     use crate::callsites::{MAX_CALLSITES, MAX_WHOLE_STACKS};

@@ -123,13 +123,30 @@ impl CudaBlocks {
         self.refund(accounts, block.charge);
     }
 
-    /// Notes what the driver says a pool holds. Pools that served no block are ignored.
+    /// Notes what the driver says a pool holds. Unknown pools are ignored.
     pub fn set_pool_reserved(&mut self, accounts: &mut Accounts, pool: Pool, bytes: u64) {
         if let Some(pool) = self.pools.get_mut(&pool) {
             pool.reserved_bytes = bytes;
             let space = pool.space;
             self.update_idle(accounts, space);
         }
+    }
+
+    /// Notes where a new pool's memory will be.
+    pub fn add_pool(&mut self, pool: Pool, space: Space) {
+        self.pools.insert(pool, PoolUse { space, live_bytes: 0, reserved_bytes: 0 });
+    }
+
+    pub fn space_of_pool(&self, pool: Pool) -> Option<Space> {
+        self.pools.get(&pool).map(|pool| pool.space)
+    }
+
+    pub fn pools_in(&self, space: Space) -> Vec<Pool> {
+        self.pools.iter().filter(|(_, usage)| usage.space == space).map(|(&pool, _)| pool).collect()
+    }
+
+    pub fn idle_bytes(&self, pool: Pool) -> u64 {
+        self.pools.get(&pool).map_or(0, |pool| pool.reserved_bytes.saturating_sub(pool.live_bytes))
     }
 
     /// Forgets a destroyed pool. Blocks that outlive it count as reserved on their own.

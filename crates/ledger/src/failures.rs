@@ -32,7 +32,8 @@ pub struct Failures {
 impl Refusal {
     fn is_retried_by(&self, accounts: &Accounts, callsite: CallsiteId, bytes: u64) -> bool {
         let refused = self.failure.bytes;
-        bytes == refused
+        // Making room under a limit and asking again does not undo having reached it.
+        bytes == refused && self.failure.limit.is_none()
             || (refused / SMALLEST_RETRY..refused).contains(&bytes)
                 && accounts.are_alike(CallsiteId(self.failure.callsite), callsite)
     }

@@ -14,12 +14,21 @@ struct Mapping {
 }
 
 #[derive(Debug, Default)]
-pub struct Mappings(BTreeMap<u64, Mapping>);
+pub struct Mappings {
+    by_start: BTreeMap<u64, Mapping>,
+    bytes: u64,
+}
 
 impl Mappings {
+    /// Their real size, sampled or not.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
     /// Adds a mapping over a range that has been [`cut`](Self::cut).
     pub fn insert(&mut self, range: Range<u64>, charge: Option<Charge>) {
-        self.0.insert(range.start, Mapping { end: range.end, charge });
+        self.bytes += range.end - range.start;
+        self.by_start.insert(range.start, Mapping { end: range.end, charge });
     }
 
     /// Removes whatever lies in `range`, and hands each piece to `removed`.
@@ -29,19 +38,20 @@ impl Mappings {
         }
         self.split_at(range.start);
         self.split_at(range.end);
-        while let Some((&start, _)) = self.0.range(range.clone()).next() {
-            if let Some(mapping) = self.0.remove(&start) {
+        while let Some((&start, _)) = self.by_start.range(range.clone()).next() {
+            if let Some(mapping) = self.by_start.remove(&start) {
+                self.bytes -= mapping.end - start;
                 removed(start..mapping.end, mapping.charge);
             }
         }
     }
 
     fn split_at(&mut self, address: u64) {
-        let Some((&start, head)) = self.0.range_mut(..address).next_back() else { return };
+        let Some((&start, head)) = self.by_start.range_mut(..address).next_back() else { return };
         if head.end > address {
             let end = std::mem::replace(&mut head.end, address);
             let charge = head.charge.as_mut().map(|head| head.split(end - address, end - start));
-            self.0.insert(address, Mapping { end, charge });
+            self.by_start.insert(address, Mapping { end, charge });
         }
     }
 }
@@ -72,7 +82,7 @@ mod tests {
                 }
                 pages[first as usize..(first + count) as usize].fill(maps);
                 let mapped = pages.iter().filter(|&&mapped| mapped).count() as u64;
-                prop_assert_eq!(accounts.live_bytes(Space::Host), mapped * 4096);
+                prop_assert_eq!([accounts.live_bytes(Space::Host), mappings.bytes()], [mapped * 4096; 2]);
             }
         }
     }

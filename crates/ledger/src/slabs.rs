@@ -42,10 +42,12 @@ impl Slabs {
         }
     }
 
-    pub fn remove_tensor(&mut self, accounts: &mut Accounts, address: u64) {
-        if let Some(charge) = self.tensors.remove(&address) {
-            accounts.refund(charge);
-        }
+    /// Returns the tensor's space and size, if it was listed.
+    pub fn remove_tensor(&mut self, accounts: &mut Accounts, address: u64) -> Option<(Space, u64)> {
+        let charge = self.tensors.remove(&address)?;
+        let removed = accounts.space_of(&charge).map(|space| (space, charge.bytes()));
+        accounts.refund(charge);
+        removed
     }
 
     /// The longest free stretch in any one of an allocator's slabs.

@@ -67,6 +67,8 @@ pub struct Coverage {
     pub graph_calls: u64,
     /// Allocations filed under a shortened stack because a table was full.
     pub shortened_stacks: u64,
+    /// What `GPUMEM_TRIM` gave back to the kernel, in all.
+    pub trimmed_bytes: u64,
     /// Anything else that limited what could be seen, as sentences.
     pub gaps: Vec<String>,
 }

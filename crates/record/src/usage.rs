@@ -25,6 +25,16 @@ pub struct Usage {
     /// The most that TensorFlow's allocator will take.
     pub tensor_limit_bytes: Option<u64>,
     pub rest: Option<Rest>,
+    pub limit: Option<LimitState>,
+}
+
+/// One of gpumem's limits, and what stood against it at some moment.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LimitState {
+    pub bytes: u64,
+    pub own_bytes: u64,
+    /// What the other members held, if there is a group.
+    pub others_bytes: Option<u64>,
 }
 
 /// The levels during the last stretch in which the program allocated and freed nothing. Such a
@@ -88,6 +98,8 @@ pub enum Bound {
     Machine,
     /// `RLIMIT_AS` or `RLIMIT_DATA`.
     Ulimit,
+    /// One of gpumem's own.
+    Limit,
 }
 
 /// A request that failed for good, and the state of its space at that moment.
@@ -106,6 +118,10 @@ pub struct Failure {
     pub device_free_bytes: Option<u64>,
     /// The callsites that held the most, largest first.
     pub holders: Vec<Holder>,
+    /// The limit that left no room, if one did.
+    pub limit: Option<LimitState>,
+    /// The limit only warns, so the request was served.
+    pub was_allowed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -118,6 +134,12 @@ pub struct Holder {
 impl Usage {
     pub fn history(&self, gauge: Gauge) -> &[Point] {
         self.histories.get(gauge as usize).map_or(&[], Vec::as_slice)
+    }
+}
+
+impl LimitState {
+    pub fn free_bytes(&self) -> u64 {
+        self.bytes.saturating_sub(self.own_bytes).saturating_sub(self.others_bytes.unwrap_or(0))
     }
 }
 

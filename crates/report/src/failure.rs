@@ -40,14 +40,23 @@ pub(crate) struct Shortage<'a> {
     pub unclaimed_bytes: Option<u64>,
 }
 
-/// The last failure in each space.
+impl Shortage<'_> {
+    pub fn fate(&self) -> &'static str {
+        if self.failure.was_allowed { "passed the limit" } else { "was refused" }
+    }
+}
+
+/// The last failure in each space. One that a limit let through is only a note in the end.
 pub(crate) fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
     let failures = subject
         .record
         .failures
         .iter()
         .map(|failure| (failure, subject.sites[failure.callsite as usize]));
-    let real = failures.filter(|(_, requester)| !requester.passes_through(PROBERS));
+    let real = failures.filter(|(failure, requester)| {
+        !requester.passes_through(PROBERS)
+            && !(failure.was_allowed && subject.record.process.has_ended)
+    });
     let last: BTreeMap<_, _> = real.map(|pair| (pair.1.space, pair)).collect();
     last.into_values().map(|(failure, requester)| diagnose(subject, failure, requester)).collect()
 }
@@ -63,12 +72,14 @@ pub(crate) fn explains(failure: &Finding, rise: &Finding) -> bool {
 fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>) -> Finding<'a> {
     let (space, levels, bytes) = (requester.space, &failure.levels, failure.bytes);
     let usage = subject.record.spaces.get(&space);
-    let capacity_bytes = usage.and_then(|usage| Some(usage.capacity?.bytes));
+    let capacity_bytes =
+        failure.limit.map(|limit| limit.bytes).or_else(|| Some(usage?.capacity?.bytes));
     let outside_bytes = match space {
+        _ if failure.limit.is_some() => failure.limit.map(|limit| limit.free_bytes()),
         Space::Host => capacity_bytes.map(|all| all.saturating_sub(levels.get(Gauge::Anonymous))),
         _ => failure.device_free_bytes.or_else(|| parts::unclaimed_bytes(usage?, levels)),
     };
-    let in_slabs = requester.stack.tags.kind == Kind::Carved;
+    let in_slabs = requester.stack.tags.kind == Kind::Carved && !failure.was_allowed;
     let mut shortage = Shortage {
         failure,
         requester,

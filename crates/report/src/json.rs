@@ -7,7 +7,7 @@ use crate::blame::Frame;
 use crate::finding::{Detail, Finding, Share, Verdict, error_bytes};
 use crate::processes::Joint;
 use crate::site::{self, Site};
-use crate::{Report, advice, parts, steps};
+use crate::{Report, advice, parts, steps, words};
 
 const SCHEMA: u32 = 1;
 
@@ -91,6 +91,7 @@ fn figures(of: Space, joint: &Joint) -> Value {
         "served": totals(&joint.served),
         "tensors": totals(&joint.tensors),
         "capacity_bytes": usage.capacity.map(|capacity| capacity.bytes),
+        "limit_bytes": usage.limit.map(|limit| limit.bytes),
         "tensor_limit_bytes": usage.tensor_limit_bytes,
         "parts": Map::from_iter(parts.iter().map(|&(part, bytes)| (name(part), bytes.into()))),
         "parts_total_bytes": parts.iter().map(|part| part.1).fold(0, u64::saturating_add),
@@ -160,6 +161,12 @@ fn detail(finding: &Finding) -> Value {
                 "free_bytes": shortage.free_bytes,
                 "largest_hole_bytes": failure.largest_hole_bytes,
                 "unclaimed_bytes": shortage.unclaimed_bytes,
+                "limit": failure.limit.map(|limit| json!({
+                    "variable": words::limit_variable(finding.space),
+                    "bytes": limit.bytes,
+                    "own_bytes": limit.own_bytes,
+                    "others_bytes": limit.others_bytes,
+                })),
             });
             json!({ "failure": join([fields, when(&failure.moment, requester)]) })
         }
@@ -194,6 +201,7 @@ fn bound(bound: Bound) -> &'static str {
         Bound::Cgroup => "cgroup",
         Bound::Machine => "machine",
         Bound::Ulimit => "ulimit",
+        Bound::Limit => "limit",
     }
 }
 

@@ -36,6 +36,7 @@ pub use names::{resolve_names, resolve_unfinished};
 use processes::Joint;
 use subject::Subject;
 use suppress::Patterns;
+pub use words::size;
 
 /// The analysis of one run.
 pub struct Report<'a> {

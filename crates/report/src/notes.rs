@@ -35,8 +35,20 @@ pub(crate) fn about(run: &Run, subjects: &[Subject], patterns: &Patterns) -> Vec
     if any(|seen| seen.host_tracked && !seen.retention_is_known) {
         notes.push("What this allocator keeps of freed memory counts as other.".into());
     }
+    if let bytes @ 1.. = total(|seen| seen.trimmed_bytes) {
+        notes.push(format!("GPUMEM_TRIM gave back {} in all.", words::size(bytes as f64)));
+    }
+    let passed = run.records.iter().filter(|record| record.process.has_ended).flat_map(|record| {
+        let allowed = record.failures.iter().filter(|failure| failure.was_allowed);
+        allowed.map(|failure| {
+            format!(
+                "The run went past {}.",
+                words::limit_variable(record.callsite(failure.callsite).space)
+            )
+        })
+    });
     let gaps = coverages().flat_map(|seen| seen.gaps.clone());
-    for note in gaps.chain(subjects.iter().flat_map(about_devices)) {
+    for note in passed.chain(gaps).chain(subjects.iter().flat_map(about_devices)) {
         if !notes.contains(&note) {
             notes.push(note);
         }

@@ -1,6 +1,6 @@
 //! Where a space's memory is, in parts that add up, and how much room is left.
 
-use gpumem_record::{Bound, Gauge, Kind, Levels, Record, Space, Usage};
+use gpumem_record::{Bound, Gauge, Kind, Levels, LimitState, Record, Space, Usage};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -109,26 +109,37 @@ pub(crate) fn unclaimed_bytes(usage: &Usage, levels: &Levels) -> Option<u64> {
 
 /// How much more of this kind a space had room for at its fullest, and what bounds it.
 pub(crate) fn room(record: &Record, space: Space, kind: Kind) -> Option<(u64, Bound)> {
-    if matches!(space, Space::Host | Space::Pinned) {
-        let host = record.spaces.get(&Space::Host)?;
-        let capacity = host.capacity?;
-        return Some((
-            capacity.bytes.saturating_sub(host.fullest.get(Gauge::Anonymous)),
-            capacity.bound,
-        ));
-    }
     let usage = record.spaces.get(&space)?;
-    let (levels, unclaimed_bytes) = (&usage.fullest, unclaimed_bytes(usage, &usage.fullest)?);
+    let levels = &usage.fullest;
+    let natural = match space {
+        Space::Host | Space::Pinned => record.spaces.get(&Space::Host).and_then(|host| {
+            let capacity = host.capacity?;
+            Some((
+                capacity.bytes.saturating_sub(host.fullest.get(Gauge::Anonymous)),
+                capacity.bound,
+            ))
+        }),
+        _ => unclaimed_bytes(usage, levels).map(|bytes| (bytes, Bound::Device)),
+    };
+    let own_bytes = match space {
+        Space::Host => levels.get(Gauge::Anonymous).max(levels.get(Gauge::Live)),
+        _ => levels.reserved().saturating_add(levels.get(Gauge::Unseen)),
+    };
+    let limited =
+        usage.limit.map(|limit| (LimitState { own_bytes, ..limit }.free_bytes(), Bound::Limit));
+    let (outside_bytes, bound) =
+        natural.into_iter().chain(limited).min_by_key(|(bytes, _)| *bytes)?;
     let bytes = match kind {
+        _ if space == Space::Host => outside_bytes,
         Kind::Carved => {
             let limit_bytes = usage.tensor_limit_bytes.unwrap_or(u64::MAX);
             let unused_bytes = limit_bytes.saturating_sub(levels.get(Gauge::Slabs));
-            levels.free_in_slabs().saturating_add(unclaimed_bytes.min(unused_bytes))
+            levels.free_in_slabs().saturating_add(outside_bytes.min(unused_bytes))
         }
-        Kind::Tensor => unclaimed_bytes.saturating_add(levels.get(Gauge::PoolIdle)),
-        _ => unclaimed_bytes,
+        Kind::Tensor => outside_bytes.saturating_add(levels.get(Gauge::PoolIdle)),
+        _ => outside_bytes,
     };
-    Some((bytes, Bound::Device))
+    Some((bytes, bound))
 }
 
 struct Remainder(u64);

@@ -7,7 +7,8 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 const ELLIPSIS: &str = "...";
 
-pub(crate) fn size(bytes: f64) -> String {
+/// Such as `1.2 GiB`.
+pub fn size(bytes: f64) -> String {
     let mut value = bytes;
     for unit in ["B", "KiB", "MiB", "GiB", "TiB"] {
         if value < 999.5 || unit == "TiB" {
@@ -58,6 +59,14 @@ pub(crate) fn space(space: Space) -> String {
         Space::Managed(device) => format!("managed {device}"),
         Space::Pinned => "pinned".into(),
         Space::Host => "host".into(),
+    }
+}
+
+pub(crate) fn limit_variable(space: Space) -> &'static str {
+    match space {
+        Space::Device(_) | Space::Managed(_) => "GPUMEM_DEVICE_LIMIT",
+        Space::Pinned => "GPUMEM_PINNED_LIMIT",
+        Space::Host => "GPUMEM_HOST_LIMIT",
     }
 }
 

@@ -9,10 +9,10 @@ mod variables;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-pub use limit::{DeviceLimit, Limit};
+pub use limit::{DeviceLimit, Limit, OnLimit, cuda_ordinal};
 pub use tracing_core::Level;
 use tracing_subscriber::filter::Targets;
-pub use variables::{VARIABLES, Variable};
+pub use variables::{DEVICE_LIMIT, HOST_LIMIT, PINNED_LIMIT, VARIABLES, Variable};
 
 /// The mean distance between heap samples when `GPUMEM_SAMPLE` is unset.
 pub const DEFAULT_SAMPLE_BYTES: u64 = 128 << 10;
@@ -43,6 +43,12 @@ pub struct Settings {
     pub track_device: bool,
     /// Zero records every call.
     pub sample_bytes: u64,
+    pub device_limit: Option<DeviceLimit>,
+    pub host_limit: Option<Limit>,
+    pub pinned_limit: Option<Limit>,
+    pub on_limit: OnLimit,
+    pub group: Option<OsString>,
+    pub trim: bool,
     suppress: Option<PathBuf>,
     log: Targets,
     /// Misspelt names, and settings that this version does not act on.
@@ -67,6 +73,12 @@ impl Default for Settings {
             track_host: true,
             track_device: true,
             sample_bytes: DEFAULT_SAMPLE_BYTES,
+            device_limit: None,
+            host_limit: None,
+            pinned_limit: None,
+            on_limit: OnLimit::Fail,
+            group: None,
+            trim: false,
             suppress: None,
             log: Targets::new().with_default(Level::WARN),
             warnings: Vec::new(),
@@ -91,6 +103,15 @@ impl Settings {
                 Some(variable) => variable.apply(&mut settings, value)?,
                 None => settings.warnings.push(unknown_name(&name.to_string_lossy())),
             }
+        }
+        // A limit needs its space's ledger, whatever `GPUMEM_TRACK` says.
+        let limits_device = settings.device_limit.is_some() || settings.pinned_limit.is_some();
+        settings.track_device |= limits_device;
+        settings.track_host |= settings.host_limit.is_some() || settings.trim;
+        if settings.group.is_some() && !limits_device && settings.host_limit.is_none() {
+            settings
+                .warnings
+                .push("GPUMEM_GROUP is set with no limit, so this process is in no budget".into());
         }
         Ok(settings)
     }
@@ -146,10 +167,12 @@ mod tests {
     #[test]
     fn a_setting_without_effect_says_so_only_when_switched_on() {
         for on in ["1", "ON", "True", "yes"] {
-            assert!(read("GPUMEM_TRIM", on).unwrap().warnings[0].contains("no effect"));
+            assert!(read("GPUMEM_POOL", on).unwrap().warnings[0].contains("no effect"));
+            assert!(read("GPUMEM_TRIM", on).unwrap().trim);
         }
         for off in ["0", "Off", "FALSE", "no"] {
-            assert!(read("GPUMEM_TRIM", off).unwrap().warnings.is_empty());
+            assert!(read("GPUMEM_POOL", off).unwrap().warnings.is_empty());
+            assert!(!read("GPUMEM_TRIM", off).unwrap().trim);
         }
     }
 

@@ -1,8 +1,9 @@
 //! The table of variables. The library's parser and `gpumem run`'s flags both come from it.
 
 use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
-use crate::{BadSetting, DeviceLimit, Limit, PREFIX, ReportTo, Settings, size};
+use crate::{BadSetting, OnLimit, PREFIX, ReportTo, Settings, size};
 
 /// One `GPUMEM_*` variable.
 pub struct Variable {
@@ -21,6 +22,9 @@ enum Reader {
 
 use Reader::{Acts, Reserved};
 
+pub const DEVICE_LIMIT: &str = "GPUMEM_DEVICE_LIMIT";
+pub const HOST_LIMIT: &str = "GPUMEM_HOST_LIMIT";
+pub const PINNED_LIMIT: &str = "GPUMEM_PINNED_LIMIT";
 pub(crate) const SUPPRESS: &str = "GPUMEM_SUPPRESS";
 pub(crate) const SUPPRESS_EXAMPLE: &str = "gpumem.supp";
 
@@ -81,38 +85,51 @@ pub const VARIABLES: &[Variable] = &[
         }),
     },
     Variable {
-        name: "GPUMEM_DEVICE_LIMIT",
+        name: DEVICE_LIMIT,
         help: "Cap on GPU memory: `8GiB`, `50%` or `0=8GiB,1=4GiB`",
         example: "8GiB",
-        reader: Reserved(|text| text.parse::<DeviceLimit>().map(|_| true)),
+        reader: Acts(|settings, value| {
+            word(value).parse().map(|limit| settings.device_limit = Some(limit))
+        }),
     },
     Variable {
-        name: "GPUMEM_HOST_LIMIT",
-        help: "Cap on host memory",
+        name: HOST_LIMIT,
+        help: "Cap on the live heap and mappings, and on anonymous RSS: `16GiB` or `80%`",
         example: "16GiB",
-        reader: Reserved(|text| text.parse::<Limit>().map(|_| true)),
+        reader: Acts(|settings, value| {
+            word(value).parse().map(|limit| settings.host_limit = Some(limit))
+        }),
     },
     Variable {
-        name: "GPUMEM_PINNED_LIMIT",
+        name: PINNED_LIMIT,
         help: "Cap on pinned host memory",
         example: "2GiB",
-        reader: Reserved(|text| text.parse::<Limit>().map(|_| true)),
+        reader: Acts(|settings, value| {
+            word(value).parse().map(|limit| settings.pinned_limit = Some(limit))
+        }),
     },
     Variable {
         name: "GPUMEM_ON_LIMIT",
-        help: "What happens at a limit: `fail`, `warn` or `abort`",
+        help: "What happens at a limit: `fail`, `warn` or `abort` [default: fail]",
         example: "warn",
-        reader: Reserved(|text| match text {
-            "fail" => Ok(false),
-            "warn" | "abort" => Ok(true),
-            _ => Err("expected fail, warn or abort".into()),
+        reader: Acts(|settings, value| {
+            settings.on_limit = match word(value).as_str() {
+                "fail" => OnLimit::Fail,
+                "warn" => OnLimit::Warn,
+                "abort" => OnLimit::Abort,
+                _ => return Err("expected fail, warn or abort".into()),
+            };
+            Ok(())
         }),
     },
     Variable {
         name: "GPUMEM_GROUP",
         help: "Name of the processes that share the limits",
         example: "sweep",
-        reader: Reserved(|_| Ok(true)),
+        reader: Acts(|settings, value| {
+            settings.group = Some(OsStr::from_bytes(value.as_bytes().trim_ascii()).into());
+            Ok(())
+        }),
     },
     Variable {
         name: "GPUMEM_POOL",
@@ -133,7 +150,7 @@ pub const VARIABLES: &[Variable] = &[
         name: "GPUMEM_TRIM",
         help: "Give freed heap pages back to the kernel",
         example: "on",
-        reader: Reserved(switch),
+        reader: Acts(|settings, value| switch(&word(value)).map(|is_on| settings.trim = is_on)),
     },
 ];
 

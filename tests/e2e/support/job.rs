@@ -113,6 +113,12 @@ impl Job {
         self.env("LD_LIBRARY_PATH", built("cuda-sim"))
     }
 
+    /// The job's processes share the simulator's devices, which keep their joint peak.
+    pub fn on_shared_simulator(self) -> Self {
+        let file = self.path("devices");
+        self.on_simulator().env("CUDA_SIM_SHARED", file)
+    }
+
     /// Runs a program that should succeed.
     pub fn run(self) -> Outcome {
         self.run_to_status(0)

@@ -52,6 +52,18 @@ impl Outcome {
         serde_json::from_str(&report.arg(self.path("gpumem-runs")).run().stdout).unwrap()
     }
 
+    /// The most that all processes together held of the first shared device.
+    pub fn simulators_peak_bytes(&self) -> u64 {
+        u64::from_le_bytes(fs::read(self.path("devices")).unwrap()[8..16].try_into().unwrap())
+    }
+
+    /// The numbers that the program printed.
+    pub fn numbers<const N: usize>(&self) -> [u64; N] {
+        let numbers: Vec<_> =
+            self.stdout.split_whitespace().map(|word| word.parse().unwrap()).collect();
+        numbers.try_into().unwrap_or_else(|_| panic!("{:?}\n{}", self.stdout, self.stderr))
+    }
+
     /// The first line of each report that was printed.
     pub fn headlines(&self) -> Vec<&str> {
         let is_headline = |rest: &str| {

@@ -10,6 +10,7 @@ mod memory;
 mod nvml;
 mod pages;
 mod pools;
+mod sharing;
 mod state;
 mod streams;
 mod vmm;

@@ -89,9 +89,9 @@ api! {
         state.release(address)
     }
     fn cuMemGetInfo_v2 @ 3020 (free: Out<u64>, total: Out<u64>) {
-        let state = state();
-        let used_bytes = state.devices[state.current()?.1].used_bytes;
-        give(free, state.device_bytes - used_bytes).and(give(total, state.device_bytes))
+        let mut state = state();
+        let (_, ordinal) = state.current()?;
+        give(free, state.free_bytes(ordinal)).and(give(total, state.device_bytes))
     }
     // Attribute 2 is the type of memory, and 9 the device's ordinal.
     fn cuPointerGetAttribute(result: Out<i32>, attribute: i32, address: u64) {

@@ -46,10 +46,41 @@ unsafe extern "C" fn nvmlDeviceGetHandleByPciBusId_v2(
 /// The result is the total, free and used bytes.
 #[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetMemoryInfo(device: usize, result: &mut [u64; 3]) -> i32 {
-    let Some(used) = used_bytes(device) else { return INVALID_ARGUMENT };
-    let total = state().device_bytes;
-    *result = [total, total - used, used];
+    if used_bytes(device).is_none() {
+        return INVALID_ARGUMENT;
+    }
+    let mut state = state();
+    let (total, free) = (state.device_bytes, state.free_bytes(device - 1));
+    *result = [total, free, total - free];
     0
+}
+
+/// The result is a version, and the total, reserved, free and used bytes.
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMemoryInfo_v2(device: usize, result: &mut [u64; 5]) -> i32 {
+    let mut figures = [0; 3];
+    let status = nvmlDeviceGetMemoryInfo(device, &mut figures);
+    result[1..].copy_from_slice(&[figures[0], 0, figures[1], figures[2]]);
+    status
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: u32, result: Out<usize>) -> i32 {
+    let device = Some(index as usize + 1).filter(|&device| used_bytes(device).is_some());
+    device.and_then(|device| give(result, device).ok()).map_or(INVALID_ARGUMENT, |()| 0)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetIndex(device: usize, result: Out<u32>) -> i32 {
+    give(result, device as u32 - 1).map_or(INVALID_ARGUMENT, |()| 0)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nvmlDeviceGetUUID(device: usize, result: *mut u8, room: i32) -> i32 {
+    let parts = [4, 2, 2, 2, 6].map(|bytes| format!("{:02x}", device - 1).repeat(bytes));
+    // SAFETY: the caller gives that much room.
+    unsafe { give_text(result, room, &format!("GPU-{}", parts.join("-"))) }
+        .map_or(INSUFFICIENT_SIZE, |()| 0)
 }
 
 #[unsafe(no_mangle)]

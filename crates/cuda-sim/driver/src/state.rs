@@ -7,6 +7,7 @@ use std::{env, fs, process};
 use crate::api::{Error, Outcome};
 use crate::pages::Pages;
 use crate::pools::Pool;
+use crate::sharing::Sharing;
 use crate::streams::Stream;
 use crate::vmm::Vmm;
 
@@ -62,6 +63,7 @@ pub struct State {
     pub pools: HashMap<u64, Pool>,
     pub streams: HashMap<u64, Stream>,
     pub vmm: Vmm,
+    sharing: Option<Sharing>,
     counts: BTreeMap<Kind, Count>,
     handles: u64,
 }
@@ -83,6 +85,7 @@ impl State {
             device_bytes: setting("CUDA_SIM_MIB", 4096) << 20,
             context_bytes: setting("CUDA_SIM_CONTEXT_MIB", 0) << 20,
             module_bytes: setting("CUDA_SIM_MODULE_MIB", 0) << 20,
+            sharing: Sharing::from_environment(),
             ..Self::default()
         };
         for ordinal in 0..setting("CUDA_SIM_DEVICES", 1) as usize {
@@ -109,19 +112,31 @@ impl State {
     /// Takes room on a device. Managed and pinned memory have no limit.
     pub fn occupy(&mut self, kind: Kind, bytes: u64) -> Outcome {
         if let Kind::Device(ordinal) = kind {
-            let used = &mut self.devices[ordinal].used_bytes;
-            *used = used
-                .checked_add(bytes)
-                .filter(|&all| all <= self.device_bytes)
-                .ok_or(Error::OutOfMemory)?;
+            let used = self.devices[ordinal].used_bytes.saturating_add(bytes);
+            self.hold(ordinal, used, false).ok_or(Error::OutOfMemory)?;
         }
         Ok(())
     }
 
     pub fn vacate(&mut self, kind: Kind, bytes: u64) {
         if let Kind::Device(ordinal) = kind {
-            self.devices[ordinal].used_bytes -= bytes;
+            self.hold(ordinal, self.devices[ordinal].used_bytes - bytes, false);
         }
+    }
+
+    /// What no process holds.
+    pub fn free_bytes(&mut self, ordinal: usize) -> u64 {
+        let all_bytes = self.hold(ordinal, self.devices[ordinal].used_bytes, true);
+        all_bytes.map_or(0, |all| self.device_bytes - all)
+    }
+
+    /// Sets what this process holds, if it fits, and returns what all processes hold.
+    fn hold(&mut self, ordinal: usize, bytes: u64, is_asked: bool) -> Option<u64> {
+        let all_bytes = match &self.sharing {
+            Some(sharing) => sharing.hold(ordinal, bytes, self.device_bytes, is_asked),
+            None => Some(bytes).filter(|&all| all <= self.device_bytes),
+        };
+        all_bytes.inspect(|_| self.devices[ordinal].used_bytes = bytes)
     }
 
     pub fn count_allocation(&mut self, kind: Kind, bytes: u64) {

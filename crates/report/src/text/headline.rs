@@ -38,8 +38,9 @@ impl Report<'_> {
                     Cause::NeverClaimed => "TensorFlow never claimed the rest of the GPU",
                 };
                 format!(
-                    "gpumem: OUT-OF-MEMORY  {} {space} was refused: {reason}",
-                    size(top.bytes as f64)
+                    "gpumem: OUT-OF-MEMORY  {} {space} {}: {reason}",
+                    size(top.bytes as f64),
+                    shortage.fate()
                 )
             }
             (Detail::Retained { .. }, _) => format!(
@@ -76,6 +77,7 @@ impl Report<'_> {
                 Bound::Cgroup => "cgroup ",
                 Bound::Machine => "machine ",
                 Bound::Ulimit => "ulimit ",
+                Bound::Limit => "limit ",
             };
             let time = words::duration(seconds);
             text += &match outlook.steps_left() {

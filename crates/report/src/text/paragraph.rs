@@ -60,7 +60,8 @@ fn summary(finding: &Finding) -> String {
                 (failure.count > 1).then(|| format!(" {}", count(failure.count as f64, "time")));
             let when = position(&failure.moment, requester).map(|text| format!(", {text}"));
             format!(
-                "{bytes} {space} was refused{}{}",
+                "{bytes} {space} {}{}{}",
+                shortage.fate(),
                 times.unwrap_or_default(),
                 when.unwrap_or_default()
             )
@@ -173,9 +174,22 @@ fn failure(finding: &Finding, shortage: &Shortage) -> Vec<String> {
     if at.is_some() || asker.is_some() {
         lines.push(format!("asked for{}{}", at.unwrap_or_default(), asker.unwrap_or_default()));
     }
+    if let Some(limit) = failure.limit {
+        let [bytes, own] = [limit.bytes, limit.own_bytes].map(|bytes| size(bytes as f64));
+        let others = limit
+            .others_bytes
+            .map(|bytes| format!(", and the rest of its group {}", size(bytes as f64)));
+        let variable = words::limit_variable(finding.space);
+        lines.push(format!(
+            "{variable} is {bytes}; this process held {own}{}",
+            others.unwrap_or_default()
+        ));
+    }
+    let is_told = failure.limit.is_some() && failure.largest_hole_bytes.is_none();
     let figures = [
         shortage
             .free_bytes
+            .filter(|_| !is_told)
             .zip(shortage.budget_bytes)
             .map(|(free, all)| format!("{} of {} was free", size(free as f64), size(all as f64))),
         failure

@@ -1,0 +1,119 @@
+//! Works out what a call would take from the driver, and puts it to the limits.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gpumem_ledger::Pool;
+use gpumem_record::Space;
+
+use super::{Call, Layer, Operation, Status};
+use crate::driver;
+use crate::limit::device::{self, Want};
+use crate::sys::thread::{self, Inside};
+use crate::tracker;
+
+/// The driver pads each row to at most this.
+const PITCH_BYTES: u64 = 512;
+
+/// A bit for each operation whose runtime form has been seen to call a hooked driver function. Those
+/// are left to the driver's hook, so that the runtime sees the refusal and keeps its own last error.
+static REACHES_DRIVER: AtomicU64 = AtomicU64::new(0);
+
+impl Call {
+    /// Runs `serve` if the limits allow it.
+    pub(super) fn within_limits(&self, serve: impl FnOnce() -> Status) -> Status {
+        let (thread, bit) = (thread::current(), 1 << self.hook.operation as u32);
+        let is_runtimes = self.hook.layer == Layer::Runtime;
+        if !is_runtimes && thread.in_runtime_call.get() {
+            REACHES_DRIVER.fetch_or(bit, Relaxed);
+            if thread.admitted.is_some() && self.wants().is_some() {
+                tracker::enter(|tracker| tracker.redeem());
+            }
+        }
+        if is_runtimes && REACHES_DRIVER.load(Relaxed) & bit != 0 {
+            return serve();
+        }
+        let want = self.wants().filter(|want| want.bytes > 0 && !self.is_captured());
+        let changes_pool =
+            matches!(self.hook.operation, Operation::TrimPool | Operation::DestroyPool)
+                || want.is_some_and(|want| want.pool.is_some());
+        let turn = (changes_pool && !thread.has_pools_turn.replace(true)).then(device::pools_turn);
+        let is_admitted =
+            want.zip(Inside::enter()).is_none_or(|(want, inside)| device::admit(&inside, want));
+        let status = if is_admitted {
+            tracker::enter(|tracker| tracker.driver_calls.begun += 1);
+            let status = serve();
+            tracker::enter(|tracker| {
+                tracker.driver_calls.ended += 1;
+                // The runtime may make other calls before the one that its request was admitted for.
+                if want.is_some() {
+                    tracker.redeem();
+                }
+                tracker.publish_claims();
+            });
+            status
+        } else {
+            self.clear_result();
+            driver::OUT_OF_MEMORY
+        };
+        if turn.is_some() {
+            thread.has_pools_turn.set(false);
+        }
+        status
+    }
+
+    /// `None` for a call that allocates nothing, or whose arguments cannot be read.
+    pub(super) fn wants(&self) -> Option<Want> {
+        use Operation::*;
+        let [_, second, third, fourth, _] = self.arguments;
+        let device = || Space::Device(driver::current_device());
+        let (space, bytes) = match self.hook.operation {
+            Allocate => (device(), second),
+            AllocateManaged => (Space::Managed(driver::current_device()), second),
+            AllocatePinned | Register => (Space::Pinned, second),
+            AllocatePitched => {
+                (device(), third.checked_next_multiple_of(PITCH_BYTES)?.checked_mul(fourth)?)
+            }
+            CreateArray | CreateArray3d | CreateMipmappedArray => {
+                (device(), self.array_shape()?.bytes())
+            }
+            CreatePhysical => (self.location(2)?, second),
+            AllocateAsync => {
+                let device = driver::stream_device(third).unwrap_or_else(driver::current_device);
+                let pool = driver::current_pool(device).unwrap_or(Pool(device.into()));
+                return Some(Want {
+                    space: Space::Device(device),
+                    bytes: second,
+                    pool: Some(pool),
+                });
+            }
+            AllocateFromPool => {
+                return Some(Want {
+                    space: space_of(Pool(third)),
+                    bytes: second,
+                    pool: Some(Pool(third)),
+                });
+            }
+            _ => return None,
+        };
+        Some(Want { space, bytes, pool: None })
+    }
+
+    fn is_captured(&self) -> bool {
+        let stream = match self.hook.operation {
+            Operation::AllocateAsync => self.arguments[2],
+            Operation::AllocateFromPool => self.arguments[3],
+            _ => return false,
+        };
+        driver::is_capturing(stream, self.hook.is_per_thread())
+    }
+}
+
+fn space_of(pool: Pool) -> Space {
+    let known = tracker::enter(|tracker| tracker.cuda.space_of_pool(pool)).flatten();
+    let owns = |device: &u32| driver::default_pool(*device) == Some(pool);
+    let owner = || {
+        (0..driver::device_count().unwrap_or(0)).find(owns).unwrap_or_else(driver::current_device)
+    };
+    known.unwrap_or_else(|| Space::Device(owner()))
+}

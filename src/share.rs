@@ -1,0 +1,137 @@
+//! A process's share of one limit, which is all of it unless `GPUMEM_GROUP` is set.
+
+use std::hash::Hasher;
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
+
+use gpumem_budget::{Account, Member};
+use gpumem_record::LimitState;
+use gpumem_report::size;
+
+use crate::config;
+use crate::sys::kernel;
+use crate::sys::lock::Lock;
+use crate::sys::shared_file::SharedFile;
+use crate::sys::thread::Inside;
+
+/// Part of the file's name. It changes with the table's layout or the meaning of its figures.
+const TABLE_VERSION: u32 = 1;
+
+type Group = Member<'static, SharedFile>;
+
+/// `Some` once the process has tried to join.
+static GROUP: Lock<Option<Option<&'static Group>>> = Lock::new(None);
+
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub limit_bytes: u64,
+    group: Option<(&'static Group, Account)>,
+}
+
+/// # Safety
+/// As for [`Lock::start_afresh`].
+pub unsafe fn leave_to_parent() {
+    // SAFETY: the caller's contract.
+    unsafe { GROUP.start_afresh(None) };
+}
+
+impl Share {
+    /// `key` names the resource to other processes, and `variable` names it to the user. A member
+    /// whose limit is above the others' takes theirs, so that a newcomer cannot break their cap.
+    pub fn open(inside: &Inside, key: Option<&[u8]>, variable: &str, limit_bytes: u64) -> Self {
+        let alone = Self { limit_bytes, group: None };
+        let Some(name) = config::get().and_then(|config| config.settings.group.as_ref()) else {
+            return alone;
+        };
+        let Some(group) = join(inside, name) else { return alone };
+        let Some(account) = key.and_then(|key| group.account(NonZeroU64::new(hash(key))?)) else {
+            config::warn(format_args!(
+                "GPUMEM_GROUP={name:?} cannot tell this device from others, so {variable} is this process's alone"
+            ));
+            return alone;
+        };
+        let mut share = Self { limit_bytes, group: Some((group, account)) };
+        if let Some(other) = group.declare(account, limit_bytes) {
+            share.limit_bytes = limit_bytes.min(other.limit_bytes);
+            group.declare(account, share.limit_bytes);
+            let [ours, theirs, kept] =
+                [limit_bytes, other.limit_bytes, share.limit_bytes].map(|bytes| size(bytes as f64));
+            config::warn(format_args!(
+                "the members of GPUMEM_GROUP={name:?} disagree: {variable} is {ours} here and {theirs} in process {}; this process keeps the group within {kept}",
+                other.pid
+            ));
+        }
+        share
+    }
+
+    /// The state of a limit for a process that only looks, and so holds nothing and says nothing.
+    pub fn observe(inside: &Inside, key: &[u8], limit_bytes: u64) -> LimitState {
+        let name = config::get().and_then(|config| config.settings.group.as_ref());
+        let group = name.and_then(|name| join(inside, name));
+        let group =
+            group.and_then(|group| Some((group, group.account(NonZeroU64::new(hash(key))?)?)));
+        Self { limit_bytes, group }.state(0)
+    }
+
+    /// A quick guess at whether [`Share::raise`] would succeed.
+    pub fn has_room(self, bytes: u64, spare_bytes: u64) -> bool {
+        bytes.saturating_add(spare_bytes) <= self.last_known(0).free_bytes()
+    }
+
+    /// [`Share::state`], without the system calls that look for dead members.
+    pub fn last_known(self, own_bytes: u64) -> LimitState {
+        let others_bytes = self.group.map(|(group, account)| group.claimed_by_others(account));
+        LimitState { bytes: self.limit_bytes, own_bytes, others_bytes }
+    }
+
+    pub fn is_shared(self) -> bool {
+        self.group.is_some()
+    }
+
+    pub fn set(self, bytes: u64) {
+        if let Some((group, account)) = self.group {
+            group.set(account, bytes);
+        }
+    }
+
+    /// Sets this process's claim, unless that would leave less than `spare_bytes` of the limit.
+    pub fn raise(self, bytes: u64, spare_bytes: u64) -> bool {
+        let ceiling_bytes = self.limit_bytes.saturating_sub(spare_bytes);
+        self.group.map_or(bytes <= ceiling_bytes, |(group, account)| {
+            group.raise(account, bytes, ceiling_bytes)
+        })
+    }
+
+    /// The limit as it stands for a process that holds `own_bytes`.
+    pub fn state(self, own_bytes: u64) -> LimitState {
+        let others_bytes = self.group.map(|(group, account)| group.held_by_others(account));
+        LimitState { bytes: self.limit_bytes, own_bytes, others_bytes }
+    }
+}
+
+fn join(_: &Inside, name: &std::ffi::OsStr) -> Option<&'static Group> {
+    *GROUP.lock(|| true)?.get_or_insert_with(|| {
+        let path = path(name.as_encoded_bytes());
+        let joined = SharedFile::map(path.clone()).and_then(|(file, table)| {
+            let full = || std::io::Error::other("it has no free place, or cannot be locked");
+            Member::join(table, file, std::process::id()).ok_or_else(full)
+        });
+        let complain = |error: &_| {
+            config::warn(format_args!("cannot join GPUMEM_GROUP={name:?} through {path:?}: {error}; the limits are this process's alone"));
+        };
+        joined.inspect_err(complain).ok().map(|member| &*Box::leak(Box::new(member)))
+    })
+}
+
+/// Members may differ in everything but their user, so no variable has a say in this.
+fn path(name: &[u8]) -> PathBuf {
+    let folder = if Path::new("/dev/shm").is_dir() { "/dev/shm" } else { "/tmp" };
+    format!("{folder}/gpumem{TABLE_VERSION}-{}-{:016x}", kernel::user_id(), hash(name)).into()
+}
+
+/// It must be the same in every build.
+fn hash(bytes: &[u8]) -> u64 {
+    let mut hasher = fnv::FnvHasher::default();
+    hasher.write(bytes);
+    hasher.finish()
+}

@@ -1,0 +1,83 @@
+//! The file that a group's processes map, and the locks on it that show which of them live.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use gpumem_budget::{Locks, Table};
+
+use super::kernel;
+
+/// A lock belongs to the open file, which the mapping keeps open until the process ends or calls
+/// exec. So no descriptor is needed, for the program to close or a child to inherit.
+pub struct SharedFile {
+    path: PathBuf,
+    identity: (u64, u64),
+    /// The file that was mapped, until a slot has been locked through it.
+    joining: Mutex<Option<File>>,
+}
+
+impl SharedFile {
+    pub fn map(path: PathBuf) -> io::Result<(Self, &'static Table)> {
+        let file = options().create(true).mode(0o600).open(&path)?;
+        let metadata = file.metadata()?;
+        let is_own = metadata.uid() == kernel::user_id();
+        if !(is_own && metadata.is_file() && metadata.mode() & 0o077 == 0 && metadata.nlink() == 1)
+        {
+            return Err(io::Error::other("it is not a private file of this user's"));
+        }
+        let (descriptor, bytes) = (file.as_raw_fd(), size_of::<Table>());
+        // SAFETY: the descriptor is open. Its pages are allocated first, so that touching them
+        // cannot raise SIGBUS. A table is only atomic integers, so any content is valid, and the
+        // mapping is never removed. A forked child lacks it, and so starts afresh.
+        let table = unsafe {
+            if let error @ 1.. = libc::posix_fallocate(descriptor, 0, bytes as i64) {
+                return Err(io::Error::from_raw_os_error(error));
+            }
+            let access = libc::PROT_READ | libc::PROT_WRITE;
+            let start =
+                kernel::mmap(std::ptr::null_mut(), bytes, access, libc::MAP_SHARED, descriptor, 0);
+            if start == libc::MAP_FAILED {
+                return Err(io::Error::last_os_error());
+            }
+            libc::madvise(start, bytes, libc::MADV_DONTFORK);
+            &*start.cast::<Table>()
+        };
+        let identity = (metadata.dev(), metadata.ino());
+        Ok((Self { path, identity, joining: Mutex::new(Some(file)) }, table))
+    }
+}
+
+impl Locks for SharedFile {
+    fn try_hold(&self, slot: usize) -> bool {
+        let Ok(mut joining) = self.joining.lock() else { return false };
+        joining.take_if(|file| lock(file, libc::F_OFD_SETLK, slot).is_some()).is_some()
+    }
+
+    fn find_unheld(&self, slots: &[usize], unheld: impl FnMut(usize)) {
+        let is_same =
+            |file: &File| file.metadata().is_ok_and(|now| (now.dev(), now.ino()) == self.identity);
+        let Some(file) = options().open(&self.path).ok().filter(is_same) else { return };
+        let is_unheld = |slot: &usize| lock(&file, libc::F_OFD_GETLK, *slot) == Some(libc::F_UNLCK);
+        slots.iter().copied().filter(is_unheld).for_each(unheld);
+    }
+}
+
+/// It follows no link, and does not wait for the other end of a pipe.
+fn options() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    options
+}
+
+/// Takes or tests the lock on one byte, without waiting. It returns the type of lock that it found.
+fn lock(file: &File, command: i32, byte: usize) -> Option<i32> {
+    let (l_type, l_whence) = (libc::F_WRLCK as i16, libc::SEEK_SET as i16);
+    let mut range = libc::flock { l_type, l_whence, l_start: byte as i64, l_len: 1, l_pid: 0 };
+    // SAFETY: the descriptor is open, and the pointer is to a local.
+    (unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut range) } == 0)
+        .then_some(range.l_type.into())
+}

@@ -1,0 +1,64 @@
+//! `GPUMEM_TRIM`: gives the allocator's free pages back to the kernel, from gpumem's own thread.
+
+use gpumem_record::{Gauge, Space};
+
+use crate::sys::thread::Inside;
+use crate::sys::{allocator, kernel};
+use crate::{config, tracker};
+
+/// A process needs no trimmer until its live bytes reach this.
+pub const START_BYTES: u64 = 32 << 20;
+/// Retention is high once it has risen by this much since the last trim, and by a twentieth of what
+/// is live.
+const HIGH_BYTES: u64 = 16 << 20;
+/// Trimming may cost one part in this many of the processor time that the program uses.
+const COST_SHARE: u64 = 25;
+/// It may save up this much, which also pays for the first trims.
+const MAX_CREDIT_NS: i64 = 400_000_000;
+const FIRST_CREDIT_NS: i64 = 20_000_000;
+/// The program pays about this to fault a page in again.
+const REFAULT_NS_PER_PAGE: u64 = 1_000;
+
+pub struct Trimmer {
+    credit_ns: i64,
+    processor_ns: u64,
+    /// What is kept and cannot be trimmed, since it shares pages with live blocks.
+    stuck_bytes: u64,
+}
+
+pub fn is_wanted() -> bool {
+    config::get().is_some_and(|config| config.settings.trim)
+}
+
+impl Trimmer {
+    pub fn if_wanted() -> Option<Self> {
+        is_wanted().then_some(Self { credit_ns: FIRST_CREDIT_NS, processor_ns: 0, stuck_bytes: 0 })
+    }
+
+    pub fn tick(&mut self, inside: &Inside) {
+        let levels = |gauges: [Gauge; 2]| {
+            tracker::with(inside, |tracker| {
+                gauges.map(|gauge| tracker.accounts.levels(Space::Host).get(gauge))
+            })
+            .unwrap_or_default()
+        };
+        let now_ns = kernel::processor_ns();
+        let earned_ns =
+            now_ns.saturating_sub(std::mem::replace(&mut self.processor_ns, now_ns)) / COST_SHARE;
+        self.credit_ns = (self.credit_ns + earned_ns as i64).min(MAX_CREDIT_NS);
+        let [kept_bytes, live_bytes] = levels([Gauge::Kept, Gauge::Live]);
+        self.stuck_bytes = self.stuck_bytes.min(kept_bytes);
+        if self.credit_ns <= 0 || kept_bytes - self.stuck_bytes < HIGH_BYTES.max(live_bytes / 20) {
+            return;
+        }
+        let began_ns = kernel::thread_processor_ns();
+        allocator::trim();
+        super::host::read(inside, true);
+        let [left_bytes, _] = levels([Gauge::Kept, Gauge::Live]);
+        let freed_bytes = kept_bytes.saturating_sub(left_bytes);
+        let refault_ns = freed_bytes / kernel::PAGE_BYTES as u64 * REFAULT_NS_PER_PAGE;
+        self.credit_ns -= (kernel::thread_processor_ns() - began_ns + refault_ns) as i64;
+        self.stuck_bytes = left_bytes;
+        tracker::with(inside, |tracker| tracker.coverage.trimmed_bytes += freed_bytes);
+    }
+}
