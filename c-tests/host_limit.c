@@ -14,7 +14,7 @@ static atomic_size_t held;
 static int is(const char *name) { return !strcmp(way, name); }
 
 NAMED static void *grow(void *unused) {
-  size_t bytes = is("small") || is("threads") ? 200 : 3 * MIB, own = 0;
+  size_t bytes = is("small") || is("threads") ? 200 : is("odd") ? 1100 : 3 * MIB, own = 0;
   for (char *block = NULL; held < 1024 * MIB; own += bytes) {
     size_t offset = is("realloc") || is("mremap") ? own : 0;
     if (is("realloc")) block = realloc(block, own + bytes);
@@ -50,6 +50,11 @@ int main(int count, char **arguments) {
   CHECK(count == 2);
   way = arguments[1];
   pthread_t threads[16];
+  if (is("remapped")) {
+    void *region = mmap(NULL, 150 * MIB, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(mmap(region, 150 * MIB, 3, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == region);
+    CHECK(munmap(region, 150 * MIB) == 0);
+  }
   if (is("large-holes")) fragment(100000);
   if (is("small-holes")) fragment(2000);
   for (int round = 0; is("short-threads") && round < 8000; round++) {

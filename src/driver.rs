@@ -1,5 +1,5 @@
-//! Questions that gpumem puts to the driver. None of them makes a context or waits for the device,
-//! and each may go unanswered.
+//! What gpumem asks of the driver. Nothing here waits for the device, and each request may go
+//! unanswered.
 
 use std::ffi::{CStr, CString};
 use std::sync::atomic::AtomicUsize;
@@ -17,6 +17,7 @@ pub const SUCCESS: Status = 0;
 /// The same number in both layers.
 pub const OUT_OF_MEMORY: Status = 2;
 pub const DRIVER: &CStr = c"libcuda.so.1";
+pub const RUNTIMES: &[&CStr] = &[c"libcudart.so.13", c"libcudart.so.12", c"libcudart.so.11.0"];
 
 const POINTER_MEMORY_TYPE: u64 = 2;
 const POINTER_DEVICE_ORDINAL: u64 = 9;
@@ -55,8 +56,16 @@ macro_rules! ask {
 impl Function {
     fn code(&self) -> Option<Code> {
         if self.code.load(Relaxed) == 0 {
-            let found = loader::in_library(DRIVER, self.name).or_else(|| loader::next(self.name));
-            self.code.store(found.map_or(ABSENT, Code::get), Relaxed);
+            let in_libraries = |libraries: &[&CStr]| {
+                libraries.iter().find_map(|library| loader::in_library(library, self.name))
+            };
+            let found = in_libraries(&[DRIVER])
+                .or_else(|| loader::next(self.name))
+                .or_else(|| in_libraries(RUNTIMES));
+            // The runtime loads the driver only when it is first called.
+            let is_final = || loader::in_library(DRIVER, c"cuInit").is_some();
+            let missing = || if is_final() { ABSENT } else { 0 };
+            self.code.store(found.map_or_else(missing, Code::get), Relaxed);
         }
         Code::new(self.code.load(Relaxed)).filter(|code| code.get() != ABSENT)
     }
@@ -99,8 +108,17 @@ pub fn is_on_host(address: DevicePtr) -> bool {
 }
 
 pub fn is_capturing(stream: u64, per_thread: bool) -> bool {
-    let stream = if stream == 0 && per_thread { STREAM_PER_THREAD } else { stream };
-    ask!(c"cuStreamIsCapturing", 0, Is(stream), Answer).is_some_and(|status| status != 0)
+    ask!(c"cuStreamIsCapturing", 0, named(stream, per_thread), Answer)
+        .is_some_and(|status| status != 0)
+}
+
+pub fn free_async(address: DevicePtr, stream: u64, per_thread: bool) -> Option<()> {
+    ask!(c"cuMemFreeAsync", 0, Is(address.0), named(stream, per_thread)).map(drop)
+}
+
+/// A stream, as the forms of functions without `_ptsz` name it.
+fn named(stream: u64, per_thread: bool) -> Argument {
+    Is(if stream == 0 && per_thread { STREAM_PER_THREAD } else { stream })
 }
 
 pub fn current_pool(device: u32) -> Option<Pool> {

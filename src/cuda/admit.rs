@@ -3,14 +3,15 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gpumem_ledger::Pool;
+use gpumem_ledger::{BlockKey, DevicePtr, Pool};
 use gpumem_record::Space;
 
-use super::{Call, Layer, Operation, Status};
+use super::{Call, Layer, Operation, SUCCESS, Status};
 use crate::driver;
 use crate::limit::device::{self, Want};
 use crate::sys::thread::{self, Inside};
 use crate::tracker;
+use crate::watch::pools::{self, Turn};
 
 /// The driver pads each row to at most this.
 const PITCH_BYTES: u64 = 512;
@@ -26,7 +27,7 @@ impl Call {
         let is_runtimes = self.hook.layer == Layer::Runtime;
         if !is_runtimes && thread.in_runtime_call.get() {
             REACHES_DRIVER.fetch_or(bit, Relaxed);
-            if thread.admitted.is_some() && self.wants().is_some() {
+            if thread.admitted.get().is_some() && self.wants().is_some() {
                 tracker::enter(|tracker| tracker.redeem());
             }
         }
@@ -37,29 +38,49 @@ impl Call {
         let changes_pool =
             matches!(self.hook.operation, Operation::TrimPool | Operation::DestroyPool)
                 || want.is_some_and(|want| want.pool.is_some());
-        let turn = (changes_pool && !thread.has_pools_turn.replace(true)).then(device::pools_turn);
-        let is_admitted =
-            want.zip(Inside::enter()).is_none_or(|(want, inside)| device::admit(&inside, want));
-        let status = if is_admitted {
-            tracker::enter(|tracker| tracker.driver_calls.begun += 1);
-            let status = serve();
-            tracker::enter(|tracker| {
-                tracker.driver_calls.ended += 1;
-                // The runtime may make other calls before the one that its request was admitted for.
-                if want.is_some() {
-                    tracker.redeem();
-                }
-                tracker.publish_claims();
-            });
-            status
-        } else {
-            self.clear_result();
-            driver::OUT_OF_MEMORY
-        };
-        if turn.is_some() {
-            thread.has_pools_turn.set(false);
+        let _turn = changes_pool.then(Turn::take);
+        if want.zip(Inside::enter()).is_some_and(|(want, inside)| !device::admit(&inside, want)) {
+            return self.refuse();
         }
+        let allowed_bytes = tracker::enter(|tracker| {
+            tracker.driver_calls.begun += 1;
+            let admitted_bytes = thread.admitted.get().map_or(0, |(_, bytes)| bytes);
+            Some(tracker.accounts.levels(want?.space).reserved() + admitted_bytes)
+        });
+        let mut status = serve();
+        if let (SUCCESS, Some(Want { space, pool: Some(_), .. }), Some(Some(bytes))) =
+            (status, want, allowed_bytes)
+            && let Some(inside) = Inside::enter()
+            && device::is_overdrawn(&inside, space, bytes)
+        {
+            self.take_back(&inside);
+            pools::trim(&inside, space);
+            status = self.refuse();
+        }
+        tracker::enter(|tracker| {
+            tracker.driver_calls.ended += 1;
+            // The runtime may make other calls before the one that its request was admitted for.
+            if want.is_some() {
+                tracker.redeem();
+            }
+            tracker.publish_claims();
+        });
         status
+    }
+
+    fn refuse(&self) -> Status {
+        self.clear_result();
+        driver::OUT_OF_MEMORY
+    }
+
+    /// Frees the block that this stream-ordered call has just been given.
+    fn take_back(&self, inside: &Inside) -> Option<()> {
+        let address = DevicePtr(self.peek(0, 0).map(u64::from_le_bytes)?);
+        tracker::with(inside, |tracker| {
+            let block = tracker.cuda.take(BlockKey::Address(address));
+            block.into_iter().for_each(|block| tracker.cuda.settle(&mut tracker.accounts, block));
+        });
+        driver::free_async(address, self.stream()?, self.hook.is_per_thread())
     }
 
     /// `None` for a call that allocates nothing, or whose arguments cannot be read.
@@ -99,13 +120,16 @@ impl Call {
         Some(Want { space, bytes, pool: None })
     }
 
+    fn stream(&self) -> Option<u64> {
+        match self.hook.operation {
+            Operation::AllocateAsync => Some(self.arguments[2]),
+            Operation::AllocateFromPool => Some(self.arguments[3]),
+            _ => None,
+        }
+    }
+
     fn is_captured(&self) -> bool {
-        let stream = match self.hook.operation {
-            Operation::AllocateAsync => self.arguments[2],
-            Operation::AllocateFromPool => self.arguments[3],
-            _ => return false,
-        };
-        driver::is_capturing(stream, self.hook.is_per_thread())
+        self.stream().is_some_and(|stream| driver::is_capturing(stream, self.hook.is_per_thread()))
     }
 }
 

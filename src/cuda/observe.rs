@@ -257,13 +257,17 @@ fn charge(space: Space, bytes: u64, keep: impl FnOnce(&mut Tracker, Charge)) {
 
 fn refresh_pool(pool: Pool) {
     if let Some(inside) = Inside::enter() {
-        limit::device::refresh_pool(&inside, pool);
+        watch::pools::refresh(&inside, pool, Tracker::redeem);
     }
 }
 
 fn end_primary_context(device: u32) {
     tracker::enter(|tracker| {
-        let context = tracker.primary_contexts.remove(&device);
+        let context = tracker.primary_contexts.get(&device).copied();
         tracker.cuda.end_context(&mut tracker.accounts, context, Some(device));
+        // NVML stops listing a process that has no context, and so never says that its cost is gone.
+        if let Some(cap) = tracker.cap(Space::Device(device)) {
+            (cap.overhead_bytes, cap.is_measured) = (0, false);
+        }
     });
 }

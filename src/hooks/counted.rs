@@ -131,6 +131,10 @@ fn add(bytes: i64) {
     tally.drift_bytes.set(tally.drift_bytes.get() + bytes);
     if tally.drift_bytes.get().unsigned_abs() > tally.batch_bytes.get() {
         host::count(0);
+        // Blocks may be larger than was asked, so that the drift runs out before the countdown.
+        if bytes > 0 {
+            tally.countdown_bytes.set(0);
+        }
     }
 }
 

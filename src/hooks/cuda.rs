@@ -136,7 +136,7 @@ fn find_original(hook: &Hook, caller: usize) -> Option<Code> {
     let libraries: &[&CStr] = match hook.layer {
         Layer::Driver => &[cuda::DRIVER],
         Layer::Nvml => &[crate::watch::nvml::LIBRARY],
-        Layer::Runtime => &[c"libcudart.so.13", c"libcudart.so.12", c"libcudart.so.11.0"],
+        Layer::Runtime => crate::driver::RUNTIMES,
     };
     loader::hidden_from(caller, hook.name)
         .or_else(|| libraries.iter().find_map(|library| loader::in_library(library, hook.name)))

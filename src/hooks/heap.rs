@@ -1,5 +1,5 @@
 //! The heap hooks. The usual allocation subtracts from a counter and the usual `free` reads one
-//! byte; then each jumps to the next allocator. Every function has its libc namesake's contract.
+//! bit; then each jumps to the next allocator. Every function has its libc namesake's contract.
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
@@ -85,14 +85,12 @@ unsafe extern "C" fn posix_memalign(result: *mut Block, alignment: usize, bytes:
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free(block: Block) {
     // SAFETY: the caller's contract.
-    unsafe {
-        if filter::may_hold(block.addr()) { free_slowly(block) } else { next::FREE.get()(block) }
-    }
+    unsafe { if may_be_listed(block) { free_slowly(block) } else { next::FREE.get()(block) } }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn realloc(old: Block, bytes: usize) -> Block {
-    let is_plain = !filter::may_hold(old.addr()) && thread::current().passes_over(bytes);
+    let is_plain = !may_be_listed(old) && thread::current().passes_over(bytes);
     // SAFETY: the caller's contract.
     unsafe {
         if is_plain { next::REALLOC.get()(old, bytes) } else { reallocate_slowly(old, bytes) }
@@ -115,6 +113,11 @@ unsafe extern "C" fn reallocarray(old: Block, count: usize, each: usize) -> Bloc
 #[unsafe(naked)]
 unsafe extern "C" fn programs_realloc(old: Block, bytes: usize) -> Block {
     std::arch::naked_asm!("jmp qword ptr [rip + realloc@GOTPCREL]")
+}
+
+#[inline(always)]
+fn may_be_listed(block: Block) -> bool {
+    filter::may_hold(block.addr()) || bootstrap::readable_bytes(block).is_some()
 }
 
 #[inline(always)]

@@ -27,7 +27,8 @@ unsafe extern "C" fn mmap(
     offset: i64,
 ) -> Address {
     let is_memory = flags & libc::MAP_ANONYMOUS != 0 && protection != libc::PROT_NONE;
-    let Some(_admission) = Admission::of(if is_memory { bytes } else { 0 }) else {
+    let replaced = if flags & libc::MAP_FIXED == 0 { 0..0 } else { pages(hint, bytes) };
+    let Some(admission) = Admission::of(if is_memory { bytes } else { 0 }, replaced) else {
         return libc::MAP_FAILED;
     };
     // SAFETY: the caller's contract.
@@ -36,7 +37,7 @@ unsafe extern "C" fn mmap(
         return start;
     }
     if is_memory {
-        record(pages(start, bytes), Pieces::new());
+        record(pages(start, bytes), Pieces::new(), admission);
     } else if flags & libc::MAP_FIXED != 0 {
         tracker::enter(|tracker| release(tracker, pages(start, bytes)));
     }
@@ -75,8 +76,8 @@ unsafe extern "C" fn mremap(
     target: Address,
 ) -> Address {
     let pieces = take(pages(old, old_bytes));
-    let Some(_admission) =
-        Admission::of(if pieces.is_empty() { 0 } else { bytes.saturating_sub(old_bytes) })
+    let Some(admission) =
+        Admission::of(if pieces.is_empty() { 0 } else { bytes.saturating_sub(old_bytes) }, 0..0)
     else {
         settle(pieces, false);
         return libc::MAP_FAILED;
@@ -86,7 +87,7 @@ unsafe extern "C" fn mremap(
     if start == libc::MAP_FAILED {
         settle(pieces, false);
     } else if !pieces.is_empty() {
-        record(pages(start, bytes), pieces);
+        record(pages(start, bytes), pieces, admission);
     } else if flags & libc::MREMAP_FIXED != 0 {
         tracker::enter(|tracker| release(tracker, pages(start, bytes)));
     }
@@ -98,18 +99,17 @@ struct Admission(i64);
 
 impl Admission {
     /// `None`, with `errno` set, if the limit refuses.
-    fn of(bytes: usize) -> Option<Self> {
+    fn of(bytes: usize, replaced: Range<u64>) -> Option<Self> {
         // An allocator's mappings are counted as it hands them out, and it may hold its own lock.
-        let is_programs = || {
-            let inside = Inside::enter()?;
-            tracker::with_stack(&inside, |tracker, stack| !tracker.modules.maps_for_others(stack))
+        let added_bytes = || {
+            tracker::with_stack(&Inside::enter()?, |tracker, stack| {
+                let added_bytes =
+                    bytes.saturating_sub(tracker.mappings.bytes_in(replaced) as usize);
+                (added_bytes > 0 && !tracker.modules.maps_for_others(stack)).then_some(added_bytes)
+            })?
         };
-        if !host::is_on()
-            || !(1..heap::ABSURD_BYTES).contains(&bytes)
-            || is_programs() != Some(true)
-        {
-            return Some(Self(0));
-        }
+        let is_limited = host::is_on() && (1..heap::ABSURD_BYTES).contains(&bytes);
+        let Some(bytes) = is_limited.then(added_bytes).flatten() else { return Some(Self(0)) };
         let counted_bytes = host::admit(bytes, Purpose::Mapping);
         if counted_bytes.is_none() {
             kernel::set_errno(libc::ENOMEM);
@@ -133,10 +133,10 @@ fn pages(start: Address, bytes: usize) -> Range<u64> {
 
 /// Records a mapping that takes the place of `old`.
 #[inline(never)]
-fn record(range: Range<u64>, old: Pieces) {
+fn record(range: Range<u64>, old: Pieces, mut admission: Admission) {
     let Some(inside) = Inside::enter() else { return };
     let is_programs = tracker::with_stack(&inside, |tracker, stack| {
-        release(tracker, range.clone());
+        cut(tracker, range.clone());
         let mut old = old.into_iter().filter_map(|(_, charge)| charge);
         let is_programs = !tracker.modules.maps_for_others(stack);
         if is_programs {
@@ -146,18 +146,22 @@ fn record(range: Range<u64>, old: Pieces) {
             tracker.mappings.insert(range, charge);
         }
         old.for_each(|charge| tracker.accounts.refund(charge));
-        host::note_mapped(tracker.mappings.bytes());
+        host::note_mapped(tracker.mappings.bytes(), std::mem::take(&mut admission.0));
         is_programs
     });
     if is_programs == Some(true) {
-        watch::poll(&inside);
+        watch::poll_without_allocator(&inside);
     }
 }
 
 fn release(tracker: &mut Tracker, range: Range<u64>) {
+    cut(tracker, range);
+    host::note_mapped(tracker.mappings.bytes(), 0);
+}
+
+fn cut(tracker: &mut Tracker, range: Range<u64>) {
     let Tracker { mappings, accounts, .. } = tracker;
     mappings.cut(range, |_, charge| charge.into_iter().for_each(|charge| accounts.refund(charge)));
-    host::note_mapped(mappings.bytes());
 }
 
 /// Entries go before the call: once the kernel has the pages, another thread may be given them.
@@ -177,7 +181,7 @@ fn settle(pieces: Pieces, succeeded: bool) {
         for (range, charge) in pieces {
             if succeeded { tracker.refund(charge) } else { tracker.mappings.insert(range, charge) }
         }
-        host::note_mapped(tracker.mappings.bytes());
+        host::note_mapped(tracker.mappings.bytes(), 0);
     });
     if host::is_on() {
         host::count(0);

@@ -2,21 +2,18 @@
 
 use gpumem_ledger::Pool;
 use gpumem_record::{Kind, LimitState, Space};
-use gpumem_settings::{DEVICE_LIMIT, DeviceLimit, OnLimit, PINNED_LIMIT};
+use gpumem_settings::{DEVICE_LIMIT, DeviceLimit, Limit, OnLimit, PINNED_LIMIT};
 
 use super::{Refusal, on_limit};
 use crate::share::Share;
 use crate::sys::headroom;
-use crate::sys::lock::{Guard, Lock};
 use crate::sys::thread::Inside;
 use crate::tracker::{self, Cap, Tracker, capped_space};
+use crate::watch::pools::{self, Turn};
 use crate::{config, driver, watch};
 
 /// Pools grow by whole pages of this size, or of a multiple.
 const POOL_PAGE_BYTES: u64 = 2 << 20;
-
-/// Held from the estimate of a pool's growth until the pool has been read again, and around trims.
-static POOLS: Lock<()> = Lock::new(());
 
 /// What a call will take from the driver if it succeeds.
 #[derive(Clone, Copy)]
@@ -30,10 +27,6 @@ pub fn is_on() -> bool {
     config::get().is_some_and(|config| {
         config.settings.device_limit.is_some() || config.settings.pinned_limit.is_some()
     })
-}
-
-pub fn pools_turn() -> Option<Guard<'static, ()>> {
-    POOLS.lock(tracker::is_own_process)
 }
 
 /// Decides on a request. One that is admitted must be followed by [`Tracker::redeem`]. The caller
@@ -53,9 +46,25 @@ pub fn admit(inside: &Inside, want: Want) -> bool {
             tracker.admit(want.space, bytes)
         }) != Some(false)
     };
-    attempt()
-        || trim_pools(inside, want) && attempt()
-        || only_warns && warn(inside, want.space, Kind::Block, want.bytes)
+    // Another thread's block counts twice until its pool has been read, which ends its turn.
+    let after_trim = || {
+        let _turn = Turn::take();
+        pools::trim(inside, capped_space(want.space));
+        attempt()
+    };
+    attempt() || after_trim() || only_warns && warn(inside, want.space, Kind::Block, want.bytes)
+}
+
+/// Whether a pool that has just served a request grew past the limit, and cannot be trimmed back. It
+/// grows by more than was admitted if its idle memory was not ready for reuse.
+pub fn is_overdrawn(inside: &Inside, space: Space, allowed_bytes: u64) -> bool {
+    let is_over = |tracker: &mut Tracker| {
+        tracker.accounts.levels(space).reserved() > allowed_bytes && !tracker.is_within_limit(space)
+    };
+    on_limit() != OnLimit::Warn && tracker::with(inside, is_over) == Some(true) && {
+        pools::trim(inside, space);
+        tracker::with(inside, is_over) == Some(true)
+    }
 }
 
 /// With a limit that only warns, this is called before a tensor in a slab is entered.
@@ -75,6 +84,7 @@ pub fn check_tensor(inside: &Inside, space: Space, bytes: u64) {
 pub fn view(inside: &Inside, device: u32, card_bytes: u64) -> Option<LimitState> {
     let space = Space::Device(device);
     (on_limit() != OnLimit::Warn && open(inside, space, Some(card_bytes))).then_some(())?;
+    pools::refresh_idle(inside, space);
     tracker::with(inside, |tracker| tracker.limit_state(space))?
 }
 
@@ -97,17 +107,6 @@ pub fn view_by_uuid(
     Some(Share::observe(inside, uuid, limit.bytes_of(card_bytes)))
 }
 
-/// Reads the reserve of a pool that has just changed.
-pub fn refresh_pool(inside: &Inside, pool: Pool) {
-    let bytes = driver::pool_reserved_bytes(pool);
-    tracker::with(inside, |tracker| {
-        if let Some(bytes) = bytes {
-            tracker.cuda.set_pool_reserved(&mut tracker.accounts, pool, bytes);
-        }
-        tracker.redeem();
-    });
-}
-
 /// Returns whether the space has a limit. The first call for a space works that out.
 fn open(inside: &Inside, space: Space, card_bytes: Option<u64>) -> bool {
     let space = capped_space(space);
@@ -116,7 +115,7 @@ fn open(inside: &Inside, space: Space, card_bytes: Option<u64>) -> bool {
     };
     let Some(known) = tracker::with(inside, state) else { return false };
     let is_measured = known.unwrap_or_else(|| {
-        let limit = limit_of(space, card_bytes);
+        let limit = limit_of(space, card_bytes).ok()?;
         tracker::with(inside, |tracker| {
             let cap = tracker.caps.entry(space).or_insert_with(|| {
                 let (key, variable, bytes) = limit?;
@@ -134,22 +133,31 @@ fn open(inside: &Inside, space: Space, card_bytes: Option<u64>) -> bool {
     is_measured.is_some()
 }
 
+/// The driver has not started, so a limit that depends on the card must be worked out later.
+struct TooEarly;
+
 /// A space's name among processes, its variable and its limit.
-fn limit_of(space: Space, card_bytes: Option<u64>) -> Option<(Option<Vec<u8>>, &'static str, u64)> {
-    let settings = &config::get()?.settings;
+type Terms = (Option<Vec<u8>>, &'static str, u64);
+
+fn limit_of(space: Space, card_bytes: Option<u64>) -> Result<Option<Terms>, TooEarly> {
+    let settings = &config::get().ok_or(TooEarly)?.settings;
     let Space::Device(device) = space else {
-        return Some((
-            Some(b"pinned".into()),
-            PINNED_LIMIT,
-            settings.pinned_limit?.bytes_of(headroom::total_bytes()),
-        ));
+        let terms = |limit: Limit| {
+            (Some(b"pinned".into()), PINNED_LIMIT, limit.bytes_of(headroom::total_bytes()))
+        };
+        return Ok(settings.pinned_limit.map(terms));
     };
-    let limits = settings.device_limit.as_ref()?;
-    check_ordinals(limits);
+    let Some(limits) = &settings.device_limit else { return Ok(None) };
+    // Asking the runtime makes it start the driver, as the program's own call is about to.
     let card_bytes =
         driver::total_bytes(device).or(card_bytes).or_else(driver::runtime_total_bytes);
-    let bytes = limits.of(Some(device))?.bytes_of(card_bytes.unwrap_or(u64::MAX));
-    Some((driver::uuid(device).map(|uuid| uuid.into_bytes()), DEVICE_LIMIT, bytes))
+    check_ordinals(limits);
+    let Some(limit) = limits.of(Some(device)) else { return Ok(None) };
+    if card_bytes.is_none() && (settings.group.is_some() || matches!(limit, Limit::Percent(_))) {
+        return Err(TooEarly);
+    }
+    let key = driver::uuid(device).map(|uuid| uuid.into_bytes());
+    Ok(Some((key, DEVICE_LIMIT, limit.bytes_of(card_bytes.unwrap_or(u64::MAX)))))
 }
 
 fn check_ordinals(limits: &DeviceLimit) {
@@ -169,20 +177,6 @@ fn check_ordinals(limits: &DeviceLimit) {
             ));
         }
     });
-}
-
-/// Makes the space's pools give back what they can. It returns whether any was idle.
-fn trim_pools(inside: &Inside, want: Want) -> bool {
-    let space = capped_space(want.space);
-    if tracker::with(inside, |tracker| tracker.idle_pool_bytes(space)).unwrap_or(0) == 0 {
-        return false;
-    }
-    let _turn = want.pool.is_none().then(pools_turn);
-    for pool in tracker::with(inside, |tracker| tracker.cuda.pools_in(space)).unwrap_or_default() {
-        driver::trim_pool(pool);
-        refresh_pool(inside, pool);
-    }
-    true
 }
 
 /// Reports the first request that passes a limit which only warns. It always lets the request go on.

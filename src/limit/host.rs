@@ -7,8 +7,6 @@
 
 use std::ffi::c_void;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use gpumem_record::{Kind, Space};
 use gpumem_settings::{HOST_LIMIT, Limit, OnLimit};
@@ -34,7 +32,6 @@ const TRIM_AFTER_BYTES: u64 = 1 << 20;
 const SHARED_FALL_BYTES: i64 = 4 << 20;
 
 static LIMIT: OnceLock<(u64, libc::pthread_key_t)> = OnceLock::new();
-static MAPPED_BYTES: AtomicU64 = AtomicU64::new(0);
 static STATE: Lock<State> = Lock::new(State::NEW);
 
 /// What a request is for, which says how likely its caller is to survive a refusal.
@@ -50,14 +47,17 @@ pub enum Purpose {
 
 struct State {
     share: Option<Share>,
+    /// The process that `share` belongs to. A child lacks its parent's mapping of the group.
+    pid: u32,
     heap_bytes: i64,
+    mapped_bytes: i64,
     resident_bytes: u64,
     read_ns: u64,
     live_at_read_bytes: i64,
     allocated_bytes: u64,
     allocated_at_read_bytes: u64,
     changed_since_trim_bytes: u64,
-    /// What a forked child began with, which its group has counted in the parent.
+    /// What a forked child still has of its parent's, which its group has counted there.
     inherited_bytes: u64,
     /// One small request has been refused, and the rest of the reserve is open until use falls.
     has_raised: bool,
@@ -94,14 +94,17 @@ pub unsafe fn start_in_child() {
     // SAFETY: the caller's contract. Each field is valid by itself, wherever the parent had got to.
     let state = unsafe { STATE.take_over() };
     // The child's ledger does not list the parent's mappings, so they count for good.
-    state.heap_bytes += MAPPED_BYTES.swap(0, Relaxed) as i64;
-    let inherited_bytes = state.usage_bytes();
-    *state = State { heap_bytes: state.heap_bytes, inherited_bytes, ..State::NEW };
+    let inherited_bytes = state.live_bytes().max(0) as u64;
+    *state = State { heap_bytes: state.live_bytes(), inherited_bytes, ..State::NEW };
     thread::current().tally.countdown_bytes.set(0);
 }
 
-pub fn note_mapped(bytes: u64) {
-    MAPPED_BYTES.store(bytes, Relaxed);
+/// Sets the size of all mappings, `counted_bytes` of which were counted when they were admitted.
+pub fn note_mapped(bytes: u64, counted_bytes: i64) {
+    if let Some(mut state) = is_on().then(|| STATE.lock(tracker::is_own_process)).flatten() {
+        state.mapped_bytes = bytes as i64;
+        state.heap_bytes -= counted_bytes;
+    }
 }
 
 /// Counts bytes that were taken or, if negative, given back, and settles this thread's tally.
@@ -194,7 +197,8 @@ fn admit_with_effort(inside: &Inside, ask: Ask, now_ns: u64) -> bool {
     only_warns
 }
 
-fn read(inside: &Inside) {
+/// Reads the resident set, if there is a limit.
+pub fn read(inside: &Inside) {
     let before = with_state(inside, |state, _| (state.allocated_bytes, state.live_bytes()));
     let resident_bytes = procfs::resident().map_or(0, |resident| resident.anonymous_bytes);
     let limit = with_state(inside, |state, share| {
@@ -215,6 +219,11 @@ fn with_state<T>(inside: &Inside, work: impl FnOnce(&mut State, Share) -> T) -> 
         unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
     }
     let mut state = STATE.lock(tracker::is_own_process)?;
+    match state.share {
+        None => state.pid = std::process::id(),
+        Some(share) if share.is_shared() && state.pid != std::process::id() => return None,
+        Some(_) => {}
+    }
     let share = *state
         .share
         .get_or_insert_with(|| Share::open(inside, Some(b"host"), HOST_LIMIT, limit_bytes));
@@ -225,6 +234,7 @@ fn with_state<T>(inside: &Inside, work: impl FnOnce(&mut State, Share) -> T) -> 
         .saturating_sub(tally.countdown_bytes.replace(batch_bytes));
     let drift_bytes = tally.drift_bytes.take();
     state.heap_bytes += drift_bytes;
+    state.inherited_bytes = state.inherited_bytes.min(state.live_bytes().max(0) as u64);
     state.allocated_bytes += allocated_bytes;
     state.changed_since_trim_bytes =
         state.changed_since_trim_bytes.saturating_add(allocated_bytes + drift_bytes.unsigned_abs());
@@ -244,7 +254,9 @@ impl Ask {
 impl State {
     const NEW: Self = Self {
         share: None,
+        pid: 0,
         heap_bytes: 0,
+        mapped_bytes: 0,
         resident_bytes: 0,
         read_ns: 0,
         live_at_read_bytes: 0,
@@ -259,7 +271,7 @@ impl State {
 
     /// Blocks from before gpumem started were never counted, so this can be just below zero.
     fn live_bytes(&self) -> i64 {
-        self.heap_bytes + MAPPED_BYTES.load(Relaxed) as i64
+        self.heap_bytes + self.mapped_bytes
     }
 
     /// The best estimate of the larger of the two figures that the limit holds for.

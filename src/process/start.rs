@@ -11,10 +11,10 @@ use gpumem_settings::{BAD_SETTING_STATUS, Level, Settings};
 
 use crate::config::{self, Config};
 use crate::family::{self, Standing};
-use crate::share;
 use crate::sys::thread::{Inside, Thread};
 use crate::sys::{allocator, kernel, loader, own_heap, stderr};
 use crate::tracker::{self, Tracker};
+use crate::{share, watch};
 
 const MAX_NAME_CHARS: usize = 40;
 
@@ -126,6 +126,7 @@ extern "C" fn in_forked_child() {
     unsafe {
         own_heap::start_afresh();
         share::leave_to_parent();
+        watch::pools::start_in_child();
         tracker::start_afresh(config);
     }
 }

@@ -1,31 +1,39 @@
-//! A counting filter over addresses. `free` reads one byte of it to learn, nearly always, that a
-//! block is of no interest.
+//! A counting filter over addresses. `free` reads one bit of it to learn, nearly always, that a
+//! block is of no interest. It is changed only under the tracker's lock.
 
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU64};
 
 const SLOTS: usize = 1 << 17;
 /// A slot that reaches this count keeps it.
 const STUCK: u8 = u8::MAX;
 
 static COUNTS: [AtomicU8; SLOTS] = [const { AtomicU8::new(0) }; SLOTS];
+/// Which counts are not zero. It is small enough to stay in the processor's nearest cache.
+static BITS: [AtomicU64; SLOTS / 64] = [const { AtomicU64::new(0) }; SLOTS / 64];
 
 /// Neighbouring blocks share a cache line of the filter. The high bits spread page-aligned ones.
 #[inline(always)]
-fn slot(address: usize) -> &'static AtomicU8 {
-    &COUNTS[((address >> 4) ^ (address >> 21)) % SLOTS]
+fn slot(address: usize) -> usize {
+    ((address >> 4) ^ (address >> 21)) % SLOTS
 }
 
 #[inline(always)]
 pub fn may_hold(address: usize) -> bool {
-    slot(address).load(Relaxed) != 0
+    let slot = slot(address);
+    BITS[slot / 64].load(Relaxed) >> (slot % 64) & 1 != 0
 }
 
 pub fn add(address: usize) {
-    let _ = slot(address).fetch_update(Relaxed, Relaxed, |count| count.checked_add(1));
+    change(slot(address), |count| count.saturating_add(1));
 }
 
 pub fn remove(address: usize) {
-    let fewer = |count: u8| count.checked_sub(1).filter(|_| count != STUCK);
-    let _ = slot(address).fetch_update(Relaxed, Relaxed, fewer);
+    change(slot(address), |count| if count == STUCK { count } else { count.saturating_sub(1) });
+}
+
+fn change(slot: usize, to: impl FnOnce(u8) -> u8) {
+    let (count, word, bit) = (to(COUNTS[slot].load(Relaxed)), &BITS[slot / 64], slot % 64);
+    COUNTS[slot].store(count, Relaxed);
+    word.store(word.load(Relaxed) & !(1 << bit) | u64::from(count != 0) << bit, Relaxed);
 }

@@ -74,13 +74,13 @@ impl<T: Copy> ZeroedOption<T> {
         self.is_some.set(true);
     }
 
-    pub fn is_some(&self) -> bool {
-        self.is_some.get()
+    pub fn get(&self) -> Option<T> {
+        // SAFETY: the flag is set only after the value.
+        self.is_some.get().then(|| unsafe { self.value.get().assume_init() })
     }
 
     pub fn take(&self) -> Option<T> {
-        // SAFETY: the flag is set only after the value.
-        self.is_some.take().then(|| unsafe { self.value.get().assume_init() })
+        self.get().inspect(|_| self.is_some.set(false))
     }
 }
 

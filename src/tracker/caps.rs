@@ -66,6 +66,11 @@ impl Tracker {
         }
     }
 
+    pub fn is_within_limit(&self, space: Space) -> bool {
+        let cap = self.caps.get(&capped_space(space)).and_then(Option::as_ref);
+        cap.is_none_or(|cap| cap.share.raise(self.held_bytes(space), 0))
+    }
+
     /// Tells the group what this process holds now.
     pub fn publish_claims(&self) {
         for (&space, cap) in &self.caps {
@@ -77,7 +82,6 @@ impl Tracker {
         Some(self.caps.get(&capped_space(space))?.as_ref()?.share.state(self.held_bytes(space)))
     }
 
-    /// A pool's growth is charged when it happens, which is not when its blocks are handed out.
     pub fn idle_pool_bytes(&self, space: Space) -> u64 {
         self.accounts.levels(space).get(Gauge::PoolIdle)
     }

@@ -2,11 +2,11 @@
 
 use gpumem_record::{Bound, Capacity, Gauge, Space};
 
-use super::background;
 use super::nvml::Nvml;
-use crate::driver;
+use super::{background, pools};
 use crate::sys::thread::Inside;
 use crate::tracker::{self, Tracker};
+use crate::{config, driver};
 
 /// Notes that the program uses a device, which gpumem's thread then reads.
 pub fn watch(inside: &Inside, device: u32) {
@@ -19,12 +19,20 @@ pub fn watch(inside: &Inside, device: u32) {
             tracker.accounts.usage(Space::Device(device)).capacity = capacity
         });
     }
+    // Under a limit this thread will need NVML, perhaps in a constructor, where it cannot wait for
+    // another thread to load it.
+    if config::get().is_some_and(|config| config.settings.device_limit.is_some()) {
+        Nvml::started();
+    }
     background::start();
 }
 
 /// A thread of the program calls this only under a limit, which must know a new context's cost.
 pub fn read(inside: &Inside, device: u32) {
     let space = Space::Device(device);
+    if tracker::with(inside, |tracker| tracker.cap(space).is_some()) == Some(true) {
+        pools::refresh_idle(inside, space);
+    }
     let (bus, uuid) = (driver::bus_id(device), driver::uuid(device));
     let source = Nvml::started()
         .and_then(|nvml| Some((nvml, nvml.device(bus.as_deref(), uuid.as_deref())?)));

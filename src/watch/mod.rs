@@ -5,6 +5,7 @@ pub mod background;
 pub mod device;
 mod host;
 pub mod nvml;
+pub mod pools;
 mod trim;
 
 use std::sync::atomic::AtomicU64;
@@ -25,12 +26,22 @@ static LAST_POLL_NS: AtomicU64 = AtomicU64::new(0);
 /// Hooks call this off their fast path, holding no lock. It usually only reads a clock.
 #[inline]
 pub fn poll(inside: &Inside) {
+    poll_and_ask(inside, true);
+}
+
+/// [`poll`], for a call that a signal handler may make while its thread is in `malloc`.
+pub fn poll_without_allocator(inside: &Inside) {
+    poll_and_ask(inside, false);
+}
+
+#[inline]
+fn poll_and_ask(inside: &Inside, may_ask: bool) {
     let (now_ns, last_ns) = (kernel::coarse_clock_ns(), LAST_POLL_NS.load(Relaxed));
     if now_ns.saturating_sub(last_ns) >= POLL_EVERY_NS
         && LAST_POLL_NS.compare_exchange(last_ns, now_ns, Relaxed, Relaxed).is_ok()
         && tracker::is_own_process()
     {
-        host::read(inside, true);
+        host::read(inside, may_ask);
         process::keep_up(inside, false);
     }
 }

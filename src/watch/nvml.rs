@@ -2,8 +2,6 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 
 use crate::sys::loader::{self, Code};
 
@@ -45,12 +43,6 @@ impl Nvml {
     /// The first call may take a second, and the library stays loaded.
     pub fn started() -> Option<&'static Self> {
         static NVML: OnceLock<Option<Nvml>> = OnceLock::new();
-        static STARTER: AtomicU32 = AtomicU32::new(0);
-        // A forked child must not wait for a start that its parent began.
-        let starter = STARTER.compare_exchange(0, std::process::id(), Relaxed, Relaxed);
-        if starter.is_err_and(|pid| pid != std::process::id()) {
-            return NVML.get()?.as_ref();
-        }
         let start = || {
             loader::load(LIBRARY).then_some(())?;
             // SAFETY: it takes no argument.
@@ -58,7 +50,9 @@ impl Nvml {
             super::background::stop_first_at_exit();
             Some(Self::loaded())
         };
-        NVML.get_or_init(start).as_ref()
+        // This thread may hold the loader's lock, so it waits for no other. NVML may be started twice.
+        let started = NVML.get().is_none().then(start);
+        NVML.get_or_init(|| started.flatten()).as_ref()
     }
 
     /// The library as the program has loaded and started it.

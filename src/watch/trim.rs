@@ -4,7 +4,7 @@ use gpumem_record::{Gauge, Space};
 
 use crate::sys::thread::Inside;
 use crate::sys::{allocator, kernel};
-use crate::{config, tracker};
+use crate::{config, limit, tracker};
 
 /// A process needs no trimmer until its live bytes reach this.
 pub const START_BYTES: u64 = 32 << 20;
@@ -54,6 +54,7 @@ impl Trimmer {
         let began_ns = kernel::thread_processor_ns();
         allocator::trim();
         super::host::read(inside, true);
+        limit::host::read(inside);
         let [left_bytes, _] = levels([Gauge::Kept, Gauge::Live]);
         let freed_bytes = kept_bytes.saturating_sub(left_bytes);
         let refault_ns = freed_bytes / kernel::PAGE_BYTES as u64 * REFAULT_NS_PER_PAGE;

@@ -2,7 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 
-use crate::support::{Job, MIB, TENSORFLOW_MODES, number};
+use crate::support::{Job, MIB, TENSORFLOW_MODES, compile, interpreters, number};
 
 fn filling(route: &str, limit: &str) -> Job {
     Job::cuda("capped_routes.c").on_shared_simulator().arg(route).env("GPUMEM_DEVICE_LIMIT", limit)
@@ -121,4 +121,18 @@ fn warn_and_abort_ignore_tensorflows_slab_and_its_probes() {
     let aborted = job.env("GPUMEM_ON_LIMIT", "abort").run_to_any_end();
     assert_eq!(aborted.status.signal(), Some(libc::SIGABRT));
     aborted.assert_blames("out-of-memory", "hidden @ weights");
+}
+
+#[test]
+fn a_pool_that_grows_or_shrinks_unasked_is_followed() {
+    let job = Job::cuda("late_frees.c").env("CUDA_SIM_LATE_FREES", "1");
+    job.env("GPUMEM_DEVICE_LIMIT", "1G").run().assert_blames("out-of-memory", "700 * MIB, 0) == 2");
+}
+
+#[test]
+fn a_constructor_may_allocate_under_a_limit_while_the_loader_is_locked() {
+    let job = Job::new(interpreters().remove(0).1).on_simulator().env("GPUMEM_DEVICE_LIMIT", "50%");
+    compile("early_constructor.c", job.folder(), "early.so", &["-shared", "-fPIC", "-lcudart"]);
+    let outcome = job.args(["-c", "import ctypes; ctypes.CDLL('./early.so')"]).run();
+    assert_eq!(number(&outcome.space("device")["limit_bytes"]), 2048 * MIB);
 }

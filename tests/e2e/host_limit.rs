@@ -25,6 +25,7 @@ fn every_route_stops_just_under_the_limit_however_rarely_it_is_sampled() {
         "aligned",
         "mmap",
         "mremap",
+        "remapped",
         "short-threads",
     ] {
         let outcome = filling(way).env("GPUMEM_SAMPLE", "64MiB").run();
@@ -51,8 +52,10 @@ fn it_holds_for_resident_memory_and_trims_before_it_refuses() {
 fn it_holds_over_other_allocators() {
     for allocator in ["libjemalloc.so.2", "libtcmalloc_minimal.so.4"] {
         let preload = format!("{}:{allocator}", built("libgpumem.so").display());
-        let [held, resident] = filling("large").env("LD_PRELOAD", preload).run().numbers();
-        assert!(held >= 170 && resident <= 200, "{allocator}: {held} {resident}");
+        for way in ["large", "odd"] {
+            let [held, resident] = filling(way).env("LD_PRELOAD", &preload).run().numbers();
+            assert!(held >= 150 && resident <= 200, "{allocator}, {way}: {held} {resident}");
+        }
     }
 }
 

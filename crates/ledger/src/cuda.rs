@@ -141,8 +141,10 @@ impl CudaBlocks {
         self.pools.get(&pool).map(|pool| pool.space)
     }
 
-    pub fn pools_in(&self, space: Space) -> Vec<Pool> {
-        self.pools.iter().filter(|(_, usage)| usage.space == space).map(|(&pool, _)| pool).collect()
+    pub fn idle_pools(&self, space: Space) -> Vec<Pool> {
+        let is_idle =
+            |usage: &PoolUse| usage.space == space && usage.reserved_bytes > usage.live_bytes;
+        self.pools.iter().filter(|(_, usage)| is_idle(usage)).map(|(&pool, _)| pool).collect()
     }
 
     pub fn idle_bytes(&self, pool: Pool) -> u64 {

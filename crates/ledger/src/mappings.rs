@@ -25,6 +25,14 @@ impl Mappings {
         self.bytes
     }
 
+    pub fn bytes_in(&self, range: Range<u64>) -> u64 {
+        let before = self.by_start.range(..range.end).rev();
+        let overlapping = before.take_while(|(_, mapping)| mapping.end > range.start);
+        overlapping
+            .map(|(&start, mapping)| mapping.end.min(range.end) - start.max(range.start))
+            .sum()
+    }
+
     /// Adds a mapping over a range that has been [`cut`](Self::cut).
     pub fn insert(&mut self, range: Range<u64>, charge: Option<Charge>) {
         self.bytes += range.end - range.start;
@@ -74,6 +82,8 @@ mod tests {
             let mut pages = [false; 96];
             for (maps, first, count) in calls {
                 let range = first * 4096..(first + count) * 4096;
+                let overlap = pages[first as usize..][..count as usize].iter().filter(|&&mapped| mapped);
+                prop_assert_eq!(mappings.bytes_in(range.clone()), overlap.count() as u64 * 4096);
                 mappings.cut(range.clone(), |_, charge| accounts.refund(charge.unwrap()));
                 if maps {
                     let weight = Weight::exact(count * 4096);

@@ -46,8 +46,9 @@ pub(crate) fn of(series: &Series, axis: &Axis, error_bytes: f64) -> Option<Growt
     if fall_bytes as f64 >= floor.rise_from(2.0 * THIRD) / 2.0 {
         // In a sawtooth the last tooth has yet to fall, so only the valleys before it are evidence.
         let half = fall_bytes.div_ceil(2);
-        let last_tooth =
-            points.iter().rposition(|point| point.low_bytes >= points[summit].low_bytes - half)?;
+        let last_tooth = points
+            .iter()
+            .rposition(|point| point.low_bytes >= points[summit].low_bytes.saturating_sub(half))?;
         last = last_valley(&points[..=last_tooth], half);
         floor = Floor::new(&points[..=last], axis)?;
     }
@@ -206,6 +207,10 @@ mod tests {
         assert_eq!(growth_mib(|x| 7.0 * x), None);
         assert_eq!(growth_mib(|x| 100.0 * (6.0 * x).floor()), None);
         assert_eq!(growth_mib(|x| x + if x > 0.9 { 500.0 } else { 0.0 }), None);
+        assert_eq!(
+            growth_mib(|x| 7.0 * x + if (0.4..0.5).contains(&x) { 900.0 } else { 0.0 }),
+            None
+        );
         for full_at in [0.1, 0.5, 0.7, 0.8] {
             assert_eq!(growth_mib(|x| 500.0 * (x / full_at).min(1.0)), None, "full at {full_at}");
         }

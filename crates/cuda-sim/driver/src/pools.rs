@@ -14,6 +14,8 @@ pub struct Pool {
     peak_reserved_bytes: u64,
     used_bytes: u64,
     peak_used_bytes: u64,
+    /// Freed, and not ready for reuse until the next synchronisation.
+    late_bytes: u64,
 }
 
 impl Pool {
@@ -25,6 +27,7 @@ impl Pool {
             peak_reserved_bytes: 0,
             used_bytes: 0,
             peak_used_bytes: 0,
+            late_bytes: 0,
         }
     }
 }
@@ -33,10 +36,12 @@ impl State {
     pub fn return_to_pool(&mut self, pool: u64, bytes: u64) {
         if let Some(pool) = self.pools.get_mut(&pool) {
             pool.used_bytes -= bytes;
+            pool.late_bytes += if self.frees_late { bytes } else { 0 };
         }
     }
 
     pub fn trim_pools_to_threshold(&mut self) {
+        self.pools.values_mut().for_each(|pool| pool.late_bytes = 0);
         let thresholds: Vec<_> =
             self.pools.iter().map(|(&handle, pool)| (handle, pool.release_threshold)).collect();
         for (handle, threshold) in thresholds {
@@ -50,8 +55,10 @@ impl State {
 
     fn trim(&mut self, handle: u64, kept_bytes: u64) -> Outcome {
         let pool = self.pool(handle)?;
-        let wanted =
-            pool.used_bytes.max(kept_bytes).min(pool.reserved_bytes).next_multiple_of(GRANULARITY);
+        let wanted = (pool.used_bytes + pool.late_bytes)
+            .max(kept_bytes)
+            .min(pool.reserved_bytes)
+            .next_multiple_of(GRANULARITY);
         let (kind, released) =
             (pool.kind, std::mem::replace(&mut pool.reserved_bytes, wanted) - wanted);
         self.vacate(kind, released);
@@ -59,8 +66,9 @@ impl State {
     }
 
     fn take_from_pool(&mut self, handle: u64, bytes: u64) -> Outcome {
-        let Pool { kind, used_bytes, reserved_bytes, .. } = *self.pool(handle)?;
-        let wanted = (used_bytes + bytes).next_multiple_of(GRANULARITY).max(reserved_bytes);
+        let Pool { kind, used_bytes, reserved_bytes, late_bytes, .. } = *self.pool(handle)?;
+        let wanted =
+            (used_bytes + late_bytes + bytes).next_multiple_of(GRANULARITY).max(reserved_bytes);
         self.occupy(kind, wanted - reserved_bytes)?;
         self.count_allocation(kind, bytes);
         let pool = self.pool(handle)?;

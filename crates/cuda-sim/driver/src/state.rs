@@ -56,6 +56,7 @@ pub struct State {
     pub device_bytes: u64,
     pub context_bytes: u64,
     pub module_bytes: u64,
+    pub frees_late: bool,
     pub devices: Vec<Device>,
     /// The device of each live context.
     pub contexts: HashMap<u64, usize>,
@@ -85,6 +86,7 @@ impl State {
             device_bytes: setting("CUDA_SIM_MIB", 4096) << 20,
             context_bytes: setting("CUDA_SIM_CONTEXT_MIB", 0) << 20,
             module_bytes: setting("CUDA_SIM_MODULE_MIB", 0) << 20,
+            frees_late: setting("CUDA_SIM_LATE_FREES", 0) != 0,
             sharing: Sharing::from_environment(),
             ..Self::default()
         };

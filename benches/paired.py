@@ -1,0 +1,41 @@
+"""What the benchmarks share: paired rounds in a shuffled order, and intervals for their ratios."""
+
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+
+def run(command: list[str]) -> subprocess.CompletedProcess[str]:
+    """Runs a workload on the CPU, in a folder of its own."""
+    environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": "-1"}
+    with tempfile.TemporaryDirectory() as folder:
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    if done.returncode != 0:
+        sys.exit(f"{command} failed:\n{done.stderr}")
+    return done
+
+
+def rounds(
+    count: int, tools: dict[str, list[str]], measure: Callable[[list[str]], Result]
+) -> dict[str, list[Result]]:
+    """Measures under each tool, which is the start of a command, once in every round."""
+    results: dict[str, list[Result]] = {tool: [] for tool in tools}
+    for number in range(count):
+        print(f"round {number + 1} of {count}", file=sys.stderr)
+        for tool in random.Random(number).sample(list(tools), len(tools)):
+            results[tool].append(measure(tools[tool]))
+    return results
+
+
+def ratio(own: list[float], peer: list[float]) -> str:
+    """The median of each round's ratio, and its 95% bootstrap interval."""
+    ratios, draws = [a / b for a, b in zip(own, peer, strict=True)], random.Random(0)
+    medians = sorted(statistics.median(draws.choices(ratios, k=len(ratios))) for _ in range(2000))
+    return f"{statistics.median(ratios):.2f} ({medians[50]:.2f} to {medians[1949]:.2f})"
