@@ -65,7 +65,9 @@ pub fn start() -> Option<&'static Config> {
     install_handlers();
     let python = loader::global(c"Py_IsInitialized");
     let bypass = track_host.then(|| bypassing_allocator(inside.thread)).flatten();
-    if let Some(sentence) = bypass.filter(|_| config.settings.host_limit.is_some()) {
+    if let Some(sentence) =
+        bypass.filter(|_| config.settings.host_limit.is_some() && family::is_first())
+    {
         config::warn(format_args!(
             "{} cannot refuse everything. {sentence}",
             gpumem_settings::HOST_LIMIT

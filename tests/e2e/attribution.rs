@@ -104,3 +104,12 @@ fn unknown_versions_run_unharmed_and_the_report_says_what_is_off() {
         assert!(outcome.stderr.contains(gap), "{}", outcome.stderr);
     }
 }
+
+#[test]
+fn a_generators_elements_go_to_the_cache_that_keeps_them() {
+    let outcome = Job::tensorflow("2.22", "tests/programs/cached_generator.py").run();
+    assert_at(
+        &outcome.assert_blames("growing", "data.cache()")["stage"]["location"],
+        "from_generator",
+    );
+}

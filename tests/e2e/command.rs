@@ -3,7 +3,9 @@
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 
-use crate::support::{Job, built, compile};
+use serde_json::Value;
+
+use crate::support::{Job, built, compile, source};
 
 fn gpumem() -> Job {
     Job::new(built("gpumem")).without_preload()
@@ -75,5 +77,29 @@ fn report_names_the_cause_when_it_cannot_read_a_run() {
             "{}",
             refused.stderr
         );
+    }
+}
+
+/// Whether `now` has every field of `then`, with the same value.
+fn keeps(now: &Value, then: &Value) -> bool {
+    match (now, then) {
+        (Value::Object(now), Value::Object(then)) => {
+            then.iter().all(|(key, then)| now.get(key).is_some_and(|now| keeps(now, then)))
+        }
+        (Value::Array(now), Value::Array(then)) => {
+            now.len() == then.len() && now.iter().zip(then).all(|(now, then)| keeps(now, then))
+        }
+        _ => now == then,
+    }
+}
+
+#[test]
+fn a_record_of_every_format_version_gives_the_report_that_it_gave() {
+    for version in 1..=gpumem_record::format::VERSION {
+        let record = source(&format!("tests/fixtures/format-{version}.gpumem"));
+        let then =
+            serde_json::from_slice(&fs::read(record.with_extension("json")).unwrap()).unwrap();
+        let now = gpumem().args(["report", "--format", "json"]).arg(record).run().stdout;
+        assert!(keeps(&serde_json::from_str(&now).unwrap(), &then), "{now}");
     }
 }

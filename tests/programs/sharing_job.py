@@ -1,4 +1,4 @@
-"""Holds as many 100 MiB tensors as its first argument says, while it runs itself with each other."""
+"""Holds as many 100 MiB tensors as its first argument says, and runs itself with each other one."""
 
 import subprocess
 import sys

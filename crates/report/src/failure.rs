@@ -10,7 +10,7 @@ use crate::finding::{Detail, Finding, Share, Verdict};
 use crate::series::Axis;
 use crate::site::Site;
 use crate::subject::Subject;
-use crate::{growing, parts, steps};
+use crate::{group, growing, parts, steps};
 
 /// Parts of the names of functions that ask for memory which they can do without.
 const PROBERS: &[&str] = &["ScratchAllocator", "RedzoneAllocator", "Autotun", "AlgorithmPicker"];
@@ -54,8 +54,8 @@ pub(crate) fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
         .iter()
         .map(|failure| (failure, subject.sites[failure.callsite as usize]));
     let real = failures.filter(|(failure, requester)| {
-        !requester.passes_through(PROBERS)
-            && !(failure.was_allowed && subject.record.process.has_ended)
+        let is_past = failure.was_allowed && subject.record.process.has_ended;
+        !is_past && !requester.passes_through(PROBERS)
     });
     let last: BTreeMap<_, _> = real.map(|pair| (pair.1.space, pair)).collect();
     last.into_values().map(|(failure, requester)| diagnose(subject, failure, requester)).collect()
@@ -140,6 +140,10 @@ fn grown<'a>(subject: &Subject<'a>, failure: &Failure, space: Space) -> Option<F
     let is_one_steps_need = steps.is_some_and(|steps| (1..MIN_GROWTH_STEPS).contains(&steps));
     let periods = &subject.record.periods;
     let before = periods.partition_point(|period| period.end_ns <= failure.moment.at_ns);
+    // TensorFlow waits and logs before it gives up, and that is no levelling off.
+    let live = subject.gauge(space, Gauge::Live);
+    let before =
+        live.0[..before].iter().rposition(|point| point.events > 0).map_or(0, |last| last + 1);
     let axis = Axis::new(&periods[..before]);
     let groups = subject.groups_in(space).filter(|_| !is_one_steps_need && before > 0);
     let rises: Vec<_> =
@@ -163,7 +167,8 @@ fn holders<'a>(subject: &Subject<'a>, failure: &Failure) -> Vec<Share<'a>> {
             });
             share.sites.push(site);
             share.bytes = share.bytes.saturating_add(holder.bytes);
-            share.blocks += holder.blocks;
+            share.blocks +=
+                if group::is_counted(&site, &share.sites[0]) { holder.blocks } else { 0.0 };
         }
     }
     let mut shares: Vec<_> = by_culprit.into_values().collect();

@@ -39,11 +39,14 @@ pub(crate) fn sum(sites: &[Site]) -> Totals {
     totals
 }
 
-/// How many blocks make up `bytes` of some callsites, heaviest first. Where that one allocates
-/// tensors, the small blocks that go with each tensor are not counted.
+/// Where the heaviest callsite allocates tensors, the small blocks that go with each are not counted.
+pub(crate) fn is_counted(site: &Site, heaviest: &Site) -> bool {
+    site.stack.tags.kind.is_tensor() || !heaviest.stack.tags.kind.is_tensor()
+}
+
+/// How many blocks make up `bytes` of some callsites, heaviest first.
 pub(crate) fn blocks_in(sites: &[Site], bytes: u64) -> f64 {
-    let is_tensor = |site: &Site| site.stack.tags.kind.is_tensor();
-    let counted = sites.iter().filter(|site| is_tensor(site) || !is_tensor(&sites[0]));
+    let counted = sites.iter().filter(|site| is_counted(site, &sites[0]));
     let share = (bytes as f64 / sum(sites).peak_bytes.max(1) as f64).min(1.0);
     counted.map(|site| site.totals.peak_blocks).sum::<f64>() * share
 }

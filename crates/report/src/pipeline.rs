@@ -77,9 +77,7 @@ impl<'a> Pipelines<'a> {
         let defining = |stage: &Stage| {
             let has_line =
                 |own: &&&Definition| stage.line.is_some_and(|line| own.lines.contains(&line));
-            let runs_function =
-                matches!(self.family(stage), "Map" | "Filter" | "FlatMap" | "Interleave" | "Scan");
-            definitions.iter().filter(|_| runs_function).find(has_line).copied()
+            definitions.iter().filter(|_| self.runs_function(stage)).find(has_line).copied()
         };
         let mut makers: Vec<_> =
             (0..stages.len()).filter(|&index| defining(&stages[index]).is_some()).collect();
@@ -89,6 +87,10 @@ impl<'a> Pipelines<'a> {
                     (0..stages.len()).filter(|&index| self.family(&stages[index]) == family),
                 );
             }
+        }
+        // A generator's tensors carry no op's name, and come from a thread that shows no stage.
+        if makers.is_empty() && site.stack.tags.kind.is_tensor() {
+            makers.extend((0..stages.len()).filter(|&index| self.runs_function(&stages[index])));
         }
         let places = makers.into_iter().rev().map(|maker| {
             let kept_by = self.keeper(maker, site.totals.peak_blocks);
@@ -154,6 +156,10 @@ impl<'a> Pipelines<'a> {
 
     fn family(&self, stage: &Stage) -> &'a str {
         family(self.record.label(stage.op))
+    }
+
+    fn runs_function(&self, stage: &Stage) -> bool {
+        matches!(self.family(stage), "Map" | "Filter" | "FlatMap" | "Interleave" | "Scan")
     }
 
     fn rank(&self, stage: &Stage) -> usize {

@@ -12,6 +12,7 @@ use crate::{advice, pipeline, steps};
 
 const NAME_COLUMNS: usize = 56;
 const OP_COLUMNS: usize = 36;
+const TYPICAL_PART: u64 = 5;
 const MAX_HOLDERS: usize = 3;
 
 pub(super) fn lines(rank: usize, finding: &Finding) -> Vec<String> {
@@ -21,7 +22,11 @@ pub(super) fn lines(rank: usize, finding: &Finding) -> Vec<String> {
             body.push(line_of(site, finding.kind == Verdict::Retained));
             // A failure says what asked, on a line of its own.
             let is_shortage = matches!(finding.detail, Detail::Shortage(_));
-            body.extend(maker(site).filter(|_| !is_shortage));
+            // Of a graph's thousands of callsites, even the heaviest says nothing.
+            let is_typical = site.stack.tags.kind.is_tensor()
+                || site.is_inferred
+                || site.totals.peak_bytes >= finding.bytes / TYPICAL_PART;
+            body.extend(maker(site).filter(|_| is_typical && !is_shortage));
             body.extend(context(site));
         }
         None => body.push("no allocation call is to blame".into()),
@@ -108,7 +113,7 @@ fn line_of(site: &Site, is_inferred: bool) -> String {
 
 fn maker(site: &Site) -> Option<String> {
     let is_telling = |frame: &Frame| {
-        matches!(frame, Frame::Native { symbol: Some(_), .. })
+        matches!(frame, Frame::Native { symbol: Some(symbol), .. } if !symbol.function.contains("AllocateRaw"))
             && !frame.is_plumbing()
             && !matches!(frame.owner(), Some(Owner::Runtime | Owner::Interpreter | Owner::Cuda))
     };
@@ -121,10 +126,9 @@ fn maker(site: &Site) -> Option<String> {
 /// The pipeline's stages, or the line that called the blamed one.
 fn context(site: &Site) -> Option<String> {
     if let Some(maker) = site.made_by {
-        let keeper = site
-            .kept_by
-            .filter(|keeper| *keeper != maker)
-            .map(|keeper| format!(", and kept by {}", stage(site, keeper)));
+        let keeper = site.kept_by.filter(|keeper| *keeper != maker).map(|keeper| {
+            format!(", and kept by the {} above", pipeline::family(site.record.label(keeper.op)))
+        });
         return Some(format!(
             "in the tf.data stage {}{}",
             stage(site, maker),
