@@ -65,10 +65,13 @@ fn older_releases_are_attributed_too() {
 #[test]
 #[ignore = "make test-matrix runs it"]
 fn a_leak_on_tensorflows_own_threads_gets_its_native_frames() {
-    let outcome = Job::tensorflow("2.11", "tests/programs/rpc_calls.py").run();
+    let outcome = Job::tensorflow("2.11", "tests/programs/rpc_calls.py")
+        .env("TF_ENABLE_ONEDNN_OPTS", "0")
+        .run();
     let top = outcome.assert_blames("growing", "client.call");
     assert!(top["stack"].to_string().contains("Rpc"), "{}", top["stack"]);
     assert_eq!(top["inferred"], true);
+    assert_eq!(outcome.findings()[1]["kind"], "retained", "{}", outcome.stderr);
 }
 
 #[test]

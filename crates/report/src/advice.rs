@@ -29,7 +29,7 @@ pub(crate) fn on(finding: &Finding) -> Option<String> {
             Cause::TooLarge | Cause::Growth => return on_site(finding),
         },
         (_, Some(Part::FreedButKept)) => {
-            "Nothing leaks: glibc keeps freed pages. Set GPUMEM_TRIM=on, or call malloc_trim(0)."
+            "glibc keeps these freed pages. Set GPUMEM_TRIM=on, or call malloc_trim(0)."
         }
         (_, Some(Part::FreeInPool)) => {
             "The pool keeps its peak. Trim it (cuMemPoolTrimTo), or lower its release threshold."

@@ -135,7 +135,7 @@ fn is_over_early(subject: &Subject, series: &Series, growth: &Growth) -> bool {
     rise < growth::MIN_BYTES.max(growth.bytes / 4)
 }
 
-fn rate(subject: &Subject, growth: &Growth) -> Rate {
+pub(crate) fn rate(subject: &Subject, growth: &Growth) -> Rate {
     let (first, last) = growth.late_periods.clone().into_inner();
     let [before, after] =
         [first.saturating_sub(1), last].map(|period| subject.record.periods[period]);

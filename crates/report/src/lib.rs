@@ -75,8 +75,7 @@ impl<'a> Report<'a> {
     }
 
     fn outlook(&self, finding: &Finding) -> Outlook {
-        let alike =
-            |other: &&Finding| (other.kind, other.space) == (Verdict::Growing, finding.space);
+        let alike = |other: &&Finding| other.space == finding.space;
         let rate = self
             .findings
             .iter()

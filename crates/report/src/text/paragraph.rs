@@ -10,6 +10,7 @@ use crate::site::{self, Site};
 use crate::words::{self, count, size};
 use crate::{advice, pipeline, steps};
 
+const INDENT: &str = "   ";
 const NAME_COLUMNS: usize = 56;
 const OP_COLUMNS: usize = 36;
 const TYPICAL_PART: u64 = 5;
@@ -43,7 +44,7 @@ pub(super) fn lines(rank: usize, finding: &Finding) -> Vec<String> {
     }
     body.extend(advice::on(finding).map(|advice| format!("advice: {advice}")));
     let head = [String::new(), format!("{rank}. {}", summary(finding))];
-    head.into_iter().chain(body.into_iter().map(|line| format!("   {line}"))).collect()
+    head.into_iter().chain(body.into_iter().map(|line| format!("{INDENT}{line}"))).collect()
 }
 
 fn summary(finding: &Finding) -> String {
@@ -72,7 +73,12 @@ fn summary(finding: &Finding) -> String {
             )
         }
         (_, Detail::Retained { live_bytes }) => {
-            format!("~{bytes} {space}, {what}, beside {} live", size(*live_bytes as f64))
+            let rate = finding.rate.bytes_per_minute.map(|_| format!(", {}", rising(finding)));
+            format!(
+                "~{bytes} {space}, {what}, beside {} live{}",
+                size(*live_bytes as f64),
+                rate.unwrap_or_default()
+            )
         }
         (Verdict::Spike, _) => format!("+{bytes}{error} {space} at the peak, {what}"),
         (Verdict::Leaked, _) => format!("{bytes}{error} {space}, {what}, never freed"),
@@ -120,7 +126,14 @@ fn maker(site: &Site) -> Option<String> {
     let entry =
         || site.frames().take_while(|frame| frame.culprit() != site.culprit()).find(is_telling);
     let by_op = op(site, site.tensor.as_ref()).map(|op| format!("allocated by {op}"));
-    by_op.or_else(|| Some(format!("allocated here through {}", place(entry()?))))
+    by_op.or_else(|| {
+        let (lead, entry) = ("allocated here through", entry()?);
+        let whole = Some(format!("{lead} {}", place(entry)))
+            .filter(|line| line.len() + INDENT.len() <= super::COLUMNS && !line.contains("..."));
+        Some(
+            whole.unwrap_or_else(|| format!("{lead} {}", words::short_function(&entry.function()))),
+        )
+    })
 }
 
 /// The pipeline's stages, or the line that called the blamed one.
