@@ -25,6 +25,7 @@ lint: .venvs/lint/ready
 
 bench: build $(TENSORFLOW)/ready
 	$(TENSORFLOW)/bin/python benches/overhead.py $(RELEASE)/libgpumem.so
+	$(TENSORFLOW)/bin/python benches/side_by_side.py $(RELEASE)/libgpumem.so
 	$(TENSORFLOW)/bin/python benches/trim.py $(RELEASE)/libgpumem.so
 
 simulator:

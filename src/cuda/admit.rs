@@ -44,6 +44,7 @@ impl Call {
         }
         let allowed_bytes = tracker::enter(|tracker| {
             tracker.driver_calls.begun += 1;
+            thread.open_driver_calls.update(|count| count + 1);
             let admitted_bytes = thread.admitted.get().map_or(0, |(_, bytes)| bytes);
             Some(tracker.accounts.levels(want?.space).reserved() + admitted_bytes)
         });
@@ -59,6 +60,7 @@ impl Call {
         }
         tracker::enter(|tracker| {
             tracker.driver_calls.ended += 1;
+            thread.open_driver_calls.update(|count| count.saturating_sub(1));
             // The runtime may make other calls before the one that its request was admitted for.
             if want.is_some() {
                 tracker.redeem();

@@ -38,6 +38,8 @@ pub struct Thread {
     pub refused: ZeroedOption<Space>,
     /// What a limit has set aside for this thread's call to the driver.
     pub admitted: ZeroedOption<(Space, u64)>,
+    /// Its share of the calls that the tracker counts as begun and not ended.
+    pub open_driver_calls: Cell<u64>,
     pub has_pools_turn: Cell<bool>,
     pub tally: Tally,
     /// Where TensorFlow notes this thread's current op.

@@ -44,7 +44,10 @@ pub fn read(inside: &Inside, device: u32) {
     let beyond = |bytes: Option<u64>, known_bytes| Some(bytes?.saturating_sub(known_bytes));
     let unseen_bytes = beyond(own_bytes, reserved_bytes);
     tracker::with(inside, |tracker| {
-        let is_quiet = calls.begun == calls.ended && tracker.driver_calls.begun == calls.begun;
+        // A runtime call that this thread is in has allocated nothing yet.
+        let own_calls = inside.thread.open_driver_calls.get();
+        let is_quiet =
+            calls.begun == calls.ended + own_calls && tracker.driver_calls.begun == calls.begun;
         let has_idle_pool = tracker.idle_pool_bytes(space) > 0;
         if let Some(cap) = tracker.cap(space) {
             cap.is_measured |= is_quiet || unseen_bytes.is_none();
