@@ -18,6 +18,29 @@ static void *churn(void *unused) {
   return unused;
 }
 
+static void *fault_late(void *null) {
+  usleep(200000);
+  *(volatile int *)null = 1;
+  return null;
+}
+
+static void *drain_later(void *ends) {
+  char bytes[4096];
+  usleep(600000);
+  while (read(*(int *)ends, bytes, sizeof bytes) > 0) {}
+  return ends;
+}
+
+/* The report waits on a full pipe, and meanwhile a thread crashes that would have been gone. */
+static void outlive_main(void) {
+  static int ends[2];
+  static char filler[4096];
+  pthread_t thread;
+  CHECK(pipe(ends) == 0 && fcntl(ends[1], F_SETPIPE_SZ, 4096) == 4096);
+  CHECK(write(ends[1], filler, sizeof filler) == sizeof filler && dup2(ends[1], 2) == 2);
+  CHECK(!pthread_create(&thread, NULL, fault_late, NULL) && !pthread_create(&thread, NULL, drain_later, ends));
+}
+
 static void start_children(void) {
   pid_t child = vfork();
   if (child == 0) _exit(0);
@@ -45,6 +68,7 @@ int main(int count, char **arguments) {
   if (!strcmp(way, "handler")) signal(SIGTERM, leave), raise(SIGTERM);
   if (!strcmp(way, "threads")) CHECK(pthread_create(&thread, NULL, churn, NULL) == 0 && usleep(20000) == 0);
   if (!strcmp(way, "main-thread")) leak(), pthread_exit(NULL);
+  if (!strcmp(way, "late-fault")) outlive_main();
   if (!strcmp(way, "children")) start_children();
   if (!strcmp(way, "elsewhere")) CHECK(chdir("/") == 0 && clearenv() == 0);
   if (!strcmp(way, "exhausted")) exhaust_memory();

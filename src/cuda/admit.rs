@@ -16,8 +16,9 @@ use crate::watch::pools::{self, Turn};
 /// The driver pads each row to at most this.
 const PITCH_BYTES: u64 = 512;
 
-/// A bit for each operation whose runtime form has been seen to call a hooked driver function. Those
-/// are left to the driver's hook, so that the runtime sees the refusal and keeps its own last error.
+/// A bit for each operation whose runtime form has been seen to call a hooked driver function.
+/// Those are left to the driver's hook, so that the runtime sees the refusal and keeps its own last
+/// error.
 static REACHES_DRIVER: AtomicU64 = AtomicU64::new(0);
 
 impl Call {

@@ -265,7 +265,8 @@ fn end_primary_context(device: u32) {
     tracker::enter(|tracker| {
         let context = tracker.primary_contexts.get(&device).copied();
         tracker.cuda.end_context(&mut tracker.accounts, context, Some(device));
-        // NVML stops listing a process that has no context, and so never says that its cost is gone.
+        // NVML stops listing a process that has no context, and so never says that its cost is
+        // gone.
         if let Some(cap) = tracker.cap(Space::Device(device)) {
             (cap.overhead_bytes, cap.is_measured) = (0, false);
         }

@@ -25,7 +25,8 @@ const NO_DEVICE: Status = 100;
 
 /// The original and the hook that each wrapper stands for.
 static BOUND: [AtomicU64; WRAPPERS] = [const { AtomicU64::new(0) }; WRAPPERS];
-/// The original behind an export, by call instruction: two libraries may each have their own runtime.
+/// The original behind an export, by call instruction: two libraries may each have their own
+/// runtime.
 static ORIGINALS: AddressCache<512> = AddressCache::new();
 
 macro_rules! export {

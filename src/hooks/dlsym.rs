@@ -16,8 +16,8 @@ struct Decision {
     forward: Option<Dlsym>,
 }
 
-/// glibc takes the scope of `RTLD_DEFAULT` and `RTLD_NEXT` from the return address, so a lookup that
-/// gpumem does not answer must reach it by a jump, with the stack as the caller left it.
+/// glibc takes the scope of `RTLD_DEFAULT` and `RTLD_NEXT` from the return address, so a lookup
+/// that gpumem does not answer must reach it by a jump, with the stack as the caller left it.
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {

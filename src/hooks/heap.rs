@@ -108,8 +108,8 @@ unsafe extern "C" fn reallocarray(old: Block, count: usize, each: usize) -> Bloc
     unsafe { programs_realloc(old, bytes) }
 }
 
-/// The first `realloc` in the process. That is another allocator's if it comes before gpumem but has
-/// no `reallocarray`. The compiler would bind a plain call to gpumem's own.
+/// The first `realloc` in the process. That is another allocator's if it comes before gpumem but
+/// has no `reallocarray`. The compiler would bind a plain call to gpumem's own.
 #[unsafe(naked)]
 unsafe extern "C" fn programs_realloc(old: Block, bytes: usize) -> Block {
     std::arch::naked_asm!("jmp qword ptr [rip + realloc@GOTPCREL]")

@@ -80,7 +80,8 @@ next! {
     EXIT = c"_exit", fn(c_int), no_memory_status;
 }
 
-/// Finds the functions if need be. It returns false to the allocations that the search itself makes.
+/// Finds the functions if need be. It returns false to the allocations that the search itself
+/// makes.
 #[inline]
 pub fn ready() -> bool {
     static READY: AtomicBool = AtomicBool::new(false);

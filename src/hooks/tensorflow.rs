@@ -1,7 +1,7 @@
 //! The exports that stand in for TensorFlow's own functions.
 //!
-//! Each saves the argument registers, lets [`route`] look at them, and jumps where that says: to the
-//! original, or to a wrapper that also wants to see the result.
+//! Each saves the argument registers, lets [`route`] look at them, and jumps where that says: to
+//! the original, or to a wrapper that also wants to see the result.
 
 use std::arch::naked_asm;
 
@@ -59,8 +59,8 @@ unsafe extern "C" fn save_and_route() {
     )
 }
 
-/// Returns the function to jump to. Wrapped functions take at most four arguments, so a wrapper gets
-/// the library and the original as its fifth and sixth.
+/// Returns the function to jump to. Wrapped functions take at most four arguments, so a wrapper
+/// gets the library and the original as its fifth and sixth.
 unsafe extern "C-unwind" fn route(
     arguments: &mut [usize; 6],
     index: usize,

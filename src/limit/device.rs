@@ -55,8 +55,8 @@ pub fn admit(inside: &Inside, want: Want) -> bool {
     attempt() || after_trim() || only_warns && warn(inside, want.space, Kind::Block, want.bytes)
 }
 
-/// Whether a pool that has just served a request grew past the limit, and cannot be trimmed back. It
-/// grows by more than was admitted if its idle memory was not ready for reuse.
+/// Whether a pool that has just served a request grew past the limit, and cannot be trimmed back.
+/// It grows by more than was admitted if its idle memory was not ready for reuse.
 pub fn is_overdrawn(inside: &Inside, space: Space, allowed_bytes: u64) -> bool {
     let is_over = |tracker: &mut Tracker| {
         tracker.accounts.levels(space).reserved() > allowed_bytes && !tracker.is_within_limit(space)
@@ -179,7 +179,8 @@ fn check_ordinals(limits: &DeviceLimit) {
     });
 }
 
-/// Reports the first request that passes a limit which only warns. It always lets the request go on.
+/// Reports the first request that passes a limit which only warns. It always lets the request go
+/// on.
 fn warn(inside: &Inside, space: Space, kind: Kind, bytes: u64) -> bool {
     let limit = tracker::with(inside, |tracker| {
         let is_first = !std::mem::replace(&mut tracker.cap(space)?.has_warned, true);

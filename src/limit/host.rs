@@ -1,4 +1,5 @@
-//! The host limit, which holds for live heap blocks and mappings, and for anonymous resident memory.
+//! The host limit, which holds for live heap blocks and mappings, and for anonymous resident
+//! memory.
 //!
 //! Each thread counts the real size of every block, and settles with the process once it has
 //! allocated or freed [`BATCH_BYTES`]. The resident set cannot grow by more than is allocated, or
@@ -285,8 +286,8 @@ impl State {
         self.usage_bytes().max(at_least_bytes).saturating_sub(inherited_bytes)
     }
 
-    /// Counts a request if it fits. Unless the resident set was just read, it is taken to have grown
-    /// by all that was allocated since.
+    /// Counts a request if it fits. Unless the resident set was just read, it is taken to have
+    /// grown by all that was allocated since.
     fn grant(&mut self, share: Share, ask: Ask, is_just_read: bool) -> bool {
         let reserve_bytes = (share.limit_bytes / RESERVE_SHARE).min(MAX_RESERVE_BYTES);
         let spare_bytes = match (ask.is_large(), self.has_raised) {

@@ -1,7 +1,10 @@
 //! Saves the last record and prints the report.
 
+use std::ffi::c_int;
 use std::fs;
-use std::time::Instant;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use gpumem_record::Record;
 use gpumem_record::store::{self, Run};
@@ -11,8 +14,14 @@ use gpumem_settings::{Level, ReportTo};
 use super::publish;
 use crate::config;
 use crate::family::{Membership, Role, Standing};
-use crate::sys::thread::Inside;
+use crate::sys::kernel;
+use crate::sys::thread::{self, Inside};
 use crate::tracker;
+
+/// An exit that takes longer than this is waiting for the thread that crashed.
+const LONGEST_EXIT: Duration = Duration::from_secs(20);
+
+static EXITING_THREAD: AtomicUsize = AtomicUsize::new(0);
 
 /// Ends tracking, and reports if this process counts. Only the first call does anything.
 pub fn finish() {
@@ -25,8 +34,21 @@ pub fn finish() {
     if counts != Some(true) {
         return;
     }
+    EXITING_THREAD.store(inside.thread.id().0, Relaxed);
+    kernel::on_fault(Some(park));
     crate::watch::read_last(&inside);
     publish::in_turn(&inside, || report(&inside));
+}
+
+/// Without the report the process would be gone by now, so a thread that trips over what the
+/// program has freed must not change its exit status. A daemon thread of CPython 3.10 does that
+/// within milliseconds. A fault in gpumem or in the exiting thread is repeated, and is fatal.
+extern "C" fn park(_: c_int) {
+    let thread = thread::current();
+    if !thread.is_inside() && thread.id().0 != EXITING_THREAD.load(Relaxed) {
+        std::thread::sleep(LONGEST_EXIT);
+    }
+    kernel::on_fault(None);
 }
 
 fn report(inside: &Inside) {

@@ -1,4 +1,5 @@
-//! Stack capture: native frames from unwind tables, and Python frames from the interpreter's structs.
+//! Stack capture: native frames from unwind tables, and Python frames from the interpreter's
+//! structs.
 
 pub mod annotation;
 mod calls;

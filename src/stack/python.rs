@@ -1,6 +1,7 @@
 //! Walks a thread's Python frames, without the GIL and without linking to libpython.
 //!
-//! A thread's own frames cannot change while it is in a hook, and they keep their code objects alive.
+//! A thread's own frames cannot change while it is in a hook, and they keep their code objects
+//! alive.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::hash::BuildHasher;
@@ -188,8 +189,8 @@ impl Interpreter {
 }
 
 /// At shutdown the main thread frees the states and frames of daemon threads, which may be in a
-/// walk. It clears the initialised flag first. Putting the state in the filter makes its `free` wait
-/// for the lock, as `munmap` always does, so whatever passed the check stays mapped.
+/// walk. It clears the initialised flag first. Putting the state in the filter makes its `free`
+/// wait for the lock, as `munmap` always does, so whatever passed the check stays mapped.
 fn keeping<T>(state: usize, work: impl FnOnce() -> T) -> T {
     filter::add(state);
     fence(Ordering::SeqCst);

@@ -100,7 +100,8 @@ impl Registers {
     }
 }
 
-/// Reads a word of the stack. Unwind tables can be wrong, so a new page is tried by the kernel first.
+/// Reads a word of the stack. Unwind tables can be wrong, so a new page is tried by the kernel
+/// first.
 #[inline(always)]
 fn stack_word(thread: &Thread, address: usize) -> Option<usize> {
     let page = address & !(PAGE_BYTES - 1);

@@ -123,6 +123,14 @@ pub fn spawn(name: &CStr, run: extern "C" fn(*mut c_void) -> *mut c_void) {
     }
 }
 
+/// Sets what any thread does when it touches memory that it may not. `None` is to end the process.
+pub fn on_fault(handler: Option<extern "C" fn(c_int)>) {
+    for signal in [libc::SIGSEGV, libc::SIGBUS] {
+        // SAFETY: the handler is in this library, which is never unloaded.
+        unsafe { libc::signal(signal, handler.map_or(libc::SIG_DFL, |handler| handler as usize)) };
+    }
+}
+
 /// Ends the process without running any hook or handler.
 pub fn exit_now(status: c_int) -> ! {
     loop {

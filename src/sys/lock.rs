@@ -44,7 +44,8 @@ impl<T> Lock<T> {
         Some(Guard(self))
     }
 
-    /// Frees the lock and replaces its value. The old one may be half written, so it is not dropped.
+    /// Frees the lock and replaces its value. The old one may be half written, so it is not
+    /// dropped.
     ///
     /// # Safety
     /// The caller is the only thread of a forked child, and holds no guard.

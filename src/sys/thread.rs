@@ -23,7 +23,8 @@ pub struct Thread {
     sampler: Cell<Sampler>,
     random_state: Cell<u64>,
     inside: Cell<bool>,
-    /// A record or report is being written, perhaps from a signal handler that interrupted `malloc`.
+    /// A record or report is being written, perhaps from a signal handler that interrupted
+    /// `malloc`.
     pub reporting: Cell<bool>,
     pub in_runtime_call: Cell<bool>,
     pub in_driver_call: Cell<bool>,

@@ -32,7 +32,8 @@ use crate::sys::{allocator, cache, filter, own_heap};
 const COUNTING_HEAP_BYTES: u64 = 16 << 20;
 
 static TRACKER: Lock<Option<Tracker>> = Lock::new(None);
-/// The process that the tracker belongs to. A child made by `vfork` or a raw `clone` has another id.
+/// The process that the tracker belongs to. A child made by `vfork` or a raw `clone` has another
+/// id.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 static STOPPED: AtomicBool = AtomicBool::new(false);
 

@@ -46,8 +46,9 @@ fn poll_and_ask(inside: &Inside, may_ask: bool) {
     }
 }
 
-/// Whether to start the thread now, for `GPUMEM_TRIM`. `stack` is that of an allocation that has just been
-/// entered: one that libc or the loader made may hold a lock that starting a thread needs.
+/// Whether to start the thread now, for `GPUMEM_TRIM`. `stack` is that of an allocation that has
+/// just been entered: one that libc or the loader made may hold a lock that starting a thread
+/// needs.
 pub fn needs_trimmer(tracker: &mut Tracker, stack: &NativeStack) -> bool {
     trim::is_wanted()
         && !tracker.host_watch.has_trimmer

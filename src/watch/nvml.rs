@@ -50,7 +50,8 @@ impl Nvml {
             super::background::stop_first_at_exit();
             Some(Self::loaded())
         };
-        // This thread may hold the loader's lock, so it waits for no other. NVML may be started twice.
+        // This thread may hold the loader's lock, so it waits for no other. NVML may be started
+        // twice.
         let started = NVML.get().is_none().then(start);
         NVML.get_or_init(|| started.flatten()).as_ref()
     }

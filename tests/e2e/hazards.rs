@@ -95,3 +95,8 @@ fn a_report_that_cannot_be_written_harms_nothing() {
     assert_eq!(outcome.stderr.matches("cannot save the record").count(), 1);
     assert_eq!(outcome.headlines().len(), 1);
 }
+
+#[test]
+fn a_thread_that_crashes_during_the_report_does_not_change_the_status() {
+    Job::c("endings.c", &[]).arg("late-fault").run_to_status(42).assert_findings(LEAK);
+}

@@ -57,7 +57,8 @@ impl Meter {
 
     pub fn read(&mut self, space: Space, readings: &[(Gauge, u64)], period: u16) {
         for &(gauge, bytes) in readings {
-            // The driver is first asked some time after the start, perhaps after the fullest moment.
+            // The driver is first asked some time after the start, perhaps after the fullest
+            // moment.
             let is_late = matches!(gauge, Gauge::Unseen | Gauge::Neighbours);
             if is_late && space != Space::Host && self.usage.history(gauge).is_empty() {
                 self.usage.fullest.set(gauge, bytes);

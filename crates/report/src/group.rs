@@ -39,7 +39,8 @@ pub(crate) fn sum(sites: &[Site]) -> Totals {
     totals
 }
 
-/// Where the heaviest callsite allocates tensors, the small blocks that go with each are not counted.
+/// Where the heaviest callsite allocates tensors, the small blocks that go with each are not
+/// counted.
 pub(crate) fn is_counted(site: &Site, heaviest: &Site) -> bool {
     site.stack.tags.kind.is_tensor() || !heaviest.stack.tags.kind.is_tensor()
 }

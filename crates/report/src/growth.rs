@@ -1,7 +1,7 @@
 //! Whether a series is growing. docs/reading-a-report.md states these rules for users.
 //!
-//! Only troughs count: a period's trough is the least that was live during it. The floor at a period
-//! is the lowest trough from there on, so it rises only by what is never given back.
+//! Only troughs count: a period's trough is the least that was live during it. The floor at a
+//! period is the lowest trough from there on, so it rises only by what is never given back.
 
 use std::ops::RangeInclusive;
 

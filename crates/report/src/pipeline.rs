@@ -73,7 +73,8 @@ impl<'a> Pipelines<'a> {
     /// `definitions` are those that the callsite's op may have.
     pub fn place(&self, site: &Callsite, definitions: &[&'a Definition]) -> Place<'a> {
         let stages = &self.record.stages;
-        // A stage traces its function at once, so its own line is among those of the function's ops.
+        // A stage traces its function at once, so its own line is among those of the function's
+        // ops.
         let defining = |stage: &Stage| {
             let has_line =
                 |own: &&&Definition| stage.line.is_some_and(|line| own.lines.contains(&line));

@@ -141,7 +141,8 @@ impl<'a> Site<'a> {
         self.definition.map(|definition| self.record.label(definition.op_type))
     }
 
-    /// The `tf.function` that was running. A pipeline's threads only happen to run at the same time.
+    /// The `tf.function` that was running. A pipeline's threads only happen to run at the same
+    /// time.
     pub fn function(&self) -> Option<&'a str> {
         let function = self.stack.tags.function.filter(|_| self.made_by.is_none());
         function.map(|function| self.record.label(function))

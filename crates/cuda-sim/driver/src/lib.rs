@@ -1,5 +1,5 @@
-//! A stand-in for libcuda and NVML that real TensorFlow accepts. Device memory is `mmap` and kernels
-//! do nothing. docs/testing.md lists its settings.
+//! A stand-in for libcuda and NVML that real TensorFlow accepts. Device memory is `mmap` and
+//! kernels do nothing. docs/testing.md lists its settings.
 
 #[macro_use]
 mod api;

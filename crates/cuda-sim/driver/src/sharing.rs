@@ -1,7 +1,7 @@
 //! Devices that several processes share, through the file that `CUDA_SIM_SHARED` names.
 //!
-//! The file is rows of little-endian words: a process id, and the bytes that it holds of each device.
-//! The first row has no process, and holds the most that all of them together have held.
+//! The file is rows of little-endian words: a process id, and the bytes that it holds of each
+//! device. The first row has no process, and holds the most that all of them together have held.
 
 use std::fs::{self, File, OpenOptions};
 use std::os::unix::fs::FileExt;

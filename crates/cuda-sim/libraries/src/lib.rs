@@ -1,5 +1,5 @@
-//! Stand-ins for cuBLAS, cuBLASLt and cuDNN. They compute nothing, but each handle takes a workspace
-//! from the driver, behind the framework's back, as the real ones do.
+//! Stand-ins for cuBLAS, cuBLASLt and cuDNN. They compute nothing, but each handle takes a
+//! workspace from the driver, behind the framework's back, as the real ones do.
 
 use cuda_sim_client::{Status, constant, driver, export, give};
 
