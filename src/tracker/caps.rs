@@ -67,8 +67,7 @@ impl Tracker {
     }
 
     pub fn is_within_limit(&self, space: Space) -> bool {
-        let cap = self.caps.get(&capped_space(space)).and_then(Option::as_ref);
-        cap.is_none_or(|cap| cap.share.raise(self.held_bytes(space), 0))
+        self.cap_of(space).is_none_or(|cap| cap.share.raise(self.held_bytes(space), 0))
     }
 
     /// Tells the group what this process holds now.
@@ -79,16 +78,20 @@ impl Tracker {
     }
 
     pub fn limit_state(&self, space: Space) -> Option<LimitState> {
-        Some(self.caps.get(&capped_space(space))?.as_ref()?.share.state(self.held_bytes(space)))
+        Some(self.cap_of(space)?.share.state(self.held_bytes(space)))
     }
 
     pub fn idle_pool_bytes(&self, space: Space) -> u64 {
         self.accounts.levels(space).get(Gauge::PoolIdle)
     }
 
+    fn cap_of(&self, space: Space) -> Option<&Cap> {
+        self.caps.get(&capped_space(space))?.as_ref()
+    }
+
     fn held_bytes(&self, space: Space) -> u64 {
         let space = capped_space(space);
-        let Some(Some(cap)) = self.caps.get(&space) else { return 0 };
+        let Some(cap) = self.cap_of(space) else { return 0 };
         let managed_bytes = match space {
             Space::Device(device) => self.accounts.levels(Space::Managed(device)).reserved(),
             _ => 0,
