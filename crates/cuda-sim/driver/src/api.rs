@@ -13,9 +13,12 @@ pub enum Error {
     InvalidContext = 201,
     InvalidHandle = 400,
     NotFound = 500,
+    NotReady = 600,
     NotSupported = 801,
     CaptureUnsupported = 900,
     CaptureInvalidated = 901,
+    CapturedEvent = 907,
+    Unknown = 999,
 }
 
 pub type Outcome<T = ()> = Result<T, Error>;
@@ -45,13 +48,13 @@ macro_rules! api {
     (@export $name:ident ($($argument:ident: $type:ty),* $(,)?) $body:block) => {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $type),*) -> i32 {
-            $crate::api::status(move || $body)
+            $crate::api::status(stringify!($name), move || $body)
         }
     };
 }
 
-pub fn status(call: impl FnOnce() -> Outcome) -> i32 {
-    call().map_or_else(|error| error as i32, |()| 0)
+pub fn status(name: &'static str, call: impl FnOnce() -> Outcome) -> i32 {
+    crate::calls::begin(name).and_then(|()| call()).map_or_else(|error| error as i32, |()| 0)
 }
 
 pub fn give<T>(place: Out<T>, value: T) -> Outcome {
@@ -72,11 +75,16 @@ pub unsafe fn give_text(place: *mut u8, room: i32, text: &str) -> Outcome {
 }
 
 fn find(name: &CStr, version: i32, flags: u64) -> Option<usize> {
-    use crate::{contexts, devices, kernels, memory, pools, streams, vmm};
+    use crate::{
+        contexts, copies, devices, events, kernels, memory, pointers, pools, streams, vmm,
+    };
     let modules = [
         FUNCTIONS,
         contexts::FUNCTIONS,
+        copies::FUNCTIONS,
         devices::FUNCTIONS,
+        events::FUNCTIONS,
+        pointers::FUNCTIONS,
         kernels::FUNCTIONS,
         memory::FUNCTIONS,
         pools::FUNCTIONS,

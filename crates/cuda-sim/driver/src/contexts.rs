@@ -28,10 +28,12 @@ impl State {
 
     fn end_context(&mut self, context: u64) -> Outcome {
         let ordinal = self.contexts.remove(&context).ok_or(Error::InvalidContext)?;
+        self.finish_context(Some(context));
+        self.events.retain(|_, event| event.context != context);
         self.vacate(Kind::Device(ordinal), self.context_bytes);
         let owned = self.blocks.iter().filter(|(_, block)| block.owner == Owner::Context(context));
         let addresses: Vec<_> = owned.map(|(&address, _)| address).collect();
-        addresses.into_iter().try_for_each(|address| self.release(address))
+        addresses.into_iter().try_for_each(|address| self.release(address).map(drop))
     }
 }
 
@@ -87,5 +89,11 @@ api! {
         let _ = (give(least, 0), give(greatest, -5));
         Ok(())
     }
-    fn cuCtxEnablePeerAccess | cuDevicePrimaryCtxSetFlags | cuDevicePrimaryCtxSetFlags_v2 @ 11000 () { Ok(()) }
+    fn cuCtxEnablePeerAccess(peer: u64) {
+        let mut state = state();
+        let pair = (state.current()?.1, *state.contexts.get(&peer).ok_or(Error::InvalidContext)?);
+        state.peers.insert(pair);
+        Ok(())
+    }
+    fn cuDevicePrimaryCtxSetFlags | cuDevicePrimaryCtxSetFlags_v2 @ 11000 () { Ok(()) }
 }

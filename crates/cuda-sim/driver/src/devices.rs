@@ -1,12 +1,13 @@
 //! Devices: A100s of a set size and number.
 
 use crate::api::{Out, give, give_text};
-use crate::state::state;
+use crate::state::{setting, state};
 
 /// By `CUdevice_attribute`. The rest are zero.
 fn attribute(number: i32) -> i32 {
     match number {
-        41 | 83 | 102 | 115 => 1,
+        41 | 83 | 115 => 1,
+        102 => setting("CUDA_SIM_VMM", 1) as i32,
         1..=3 => 1024,
         4 => 64,
         5 => i32::MAX,

@@ -3,14 +3,19 @@
 
 #[macro_use]
 mod api;
+mod calls;
 mod contexts;
+mod copies;
 mod devices;
+mod events;
 mod kernels;
 mod memory;
 mod nvml;
 mod pages;
+mod pointers;
 mod pools;
 mod sharing;
 mod state;
 mod streams;
 mod vmm;
+mod work;

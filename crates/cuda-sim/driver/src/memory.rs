@@ -1,4 +1,4 @@
-//! Plain, managed, pinned and array allocations, and copies.
+//! Plain, managed, pinned and array allocations.
 
 use crate::api::{Error, Out, Outcome, give};
 use crate::pages::Pages;
@@ -44,12 +44,6 @@ impl State {
         self.blocks.insert(address, Block { kind, bytes, owner: Owner::Context(context), pages });
         Ok(address)
     }
-
-    fn kind_at(&self, address: u64) -> Option<Kind> {
-        let block = self.blocks.range(..=address).next_back();
-        let block = block.filter(|(start, block)| address - **start < block.bytes);
-        block.map(|(_, block)| block.kind).or_else(|| self.vmm.kind_at(address))
-    }
 }
 
 fn allocate(result: Out<u64>, kind: fn(usize) -> Kind, bytes: u64) -> Outcome {
@@ -78,52 +72,24 @@ api! {
     fn cuMemHostRegister | cuMemHostRegister_v2 @ 6050 (address: u64, bytes: u64) {
         state().add_block(|_| Kind::Pinned, bytes, Some(address)).map(drop)
     }
-    fn cuMemFree_v2 @ 3020 | cuMemFreeHost | cuMemFreeAsync | cuMemFreeAsync_ptsz | cuArrayDestroy
-        | cuMipmappedArrayDestroy (address: u64)
-    {
-        if address == 0 { Ok(()) } else { state().release(address) }
+    fn cuMemFree_v2 @ 3020 | cuMemFreeHost | cuArrayDestroy | cuMipmappedArrayDestroy (address: u64) {
+        if address == 0 {
+            return Ok(());
+        }
+        let mut state = state();
+        let pages = state.release(address)?;
+        state.finish_context(None);
+        drop(pages);
+        Ok(())
     }
     fn cuMemHostUnregister(address: u64) {
         let mut state = state();
         state.blocks.get(&address).filter(|block| block.pages.is_none()).ok_or(Error::InvalidValue)?;
-        state.release(address)
+        state.release(address).map(drop)
     }
     fn cuMemGetInfo_v2 @ 3020 (free: Out<u64>, total: Out<u64>) {
         let mut state = state();
         let (_, ordinal) = state.current()?;
         give(free, state.free_bytes(ordinal)).and(give(total, state.device_bytes))
-    }
-    // Attribute 2 is the type of memory, and 9 the device's ordinal.
-    fn cuPointerGetAttribute(result: Out<i32>, attribute: i32, address: u64) {
-        match (attribute, state().kind_at(address).ok_or(Error::InvalidValue)?) {
-            (2, Kind::Pinned) => give(result, 1),
-            (2, _) => give(result, 2),
-            (9, Kind::Device(ordinal) | Kind::Managed(ordinal)) => give(result, ordinal as i32),
-            (9, Kind::Pinned) => give(result, 0),
-            _ => Err(Error::NotSupported),
-        }
-    }
-
-    fn cuMemcpyAsync | cuMemcpyHtoD_v2 | cuMemcpyDtoH_v2 | cuMemcpyDtoD_v2 | cuMemcpyHtoDAsync_v2
-        | cuMemcpyDtoHAsync_v2 | cuMemcpyDtoDAsync_v2 (to: *mut u8, from: *const u8, bytes: usize)
-    {
-        // SAFETY: the caller gives two ranges of that length.
-        unsafe { to.copy_from(from, bytes) };
-        Ok(())
-    }
-    fn cuMemcpyPeerAsync(to: *mut u8, _to_context: u64, from: *const u8, _from_context: u64, bytes: usize) {
-        // SAFETY: the caller gives two ranges of that length.
-        unsafe { to.copy_from(from, bytes) };
-        Ok(())
-    }
-    fn cuMemsetD8_v2 | cuMemsetD8Async(to: *mut u8, value: u8, count: usize) {
-        // SAFETY: the caller gives a range of that length.
-        unsafe { to.write_bytes(value, count) };
-        Ok(())
-    }
-    fn cuMemsetD32_v2 | cuMemsetD32Async(to: *mut u32, value: u32, count: usize) {
-        // SAFETY: the caller gives an aligned range of that length.
-        unsafe { std::slice::from_raw_parts_mut(to, count) }.fill(value);
-        Ok(())
     }
 }

@@ -4,11 +4,13 @@
 use crate::api::{Error, Out, Outcome, give};
 use crate::pages::Pages;
 use crate::state::{Block, Kind, Owner, State, state};
-use crate::streams::{LEGACY_STREAM, PER_THREAD_STREAM};
-use crate::vmm::{GRANULARITY, Properties};
+use crate::streams::per_thread;
+use crate::vmm::{Access, GRANULARITY, Properties};
+use crate::work::Action;
 
 pub struct Pool {
     kind: Kind,
+    pub peers: Vec<usize>,
     release_threshold: u64,
     reserved_bytes: u64,
     peak_reserved_bytes: u64,
@@ -22,6 +24,7 @@ impl Pool {
     pub fn new(kind: Kind) -> Self {
         Self {
             kind,
+            peers: Vec::new(),
             release_threshold: 0,
             reserved_bytes: 0,
             peak_reserved_bytes: 0,
@@ -79,24 +82,17 @@ impl State {
     }
 }
 
-/// `default_stream` is what stream 0 stands for.
-fn allocate(
-    result: Out<u64>,
-    bytes: u64,
-    pool: Option<u64>,
-    stream: u64,
-    default_stream: u64,
-) -> Outcome {
+fn allocate(result: Out<u64>, bytes: u64, pool: Option<u64>, stream: u64) -> Outcome {
     if bytes == 0 {
         return give(result, 0);
     }
     let mut state = state();
-    let pool = pool.map_or_else(
-        || state.current().map(|(_, ordinal)| state.devices[ordinal].default_pool),
-        Ok,
-    )?;
+    let stream = state.stream(stream)?;
+    let context = state.streams.get(stream).context;
+    let ordinal = *state.contexts.get(&context).ok_or(Error::InvalidContext)?;
+    let pool = pool.unwrap_or(state.devices[ordinal].current_pool);
     let (kind, pages) = (state.pool(pool)?.kind, Pages::new(bytes)?);
-    let owner = if state.is_capturing(if stream == 0 { default_stream } else { stream }) {
+    let owner = if state.is_capturing(stream) {
         Owner::Graph
     } else {
         state.take_from_pool(pool, bytes).map(|()| Owner::Pool(pool))?
@@ -106,20 +102,43 @@ fn allocate(
     give(result, address)
 }
 
+fn free(address: u64, stream: u64) -> Outcome {
+    if address == 0 {
+        return Ok(());
+    }
+    let mut state = state();
+    let stream = state.stream(stream)?;
+    if state.is_capturing(stream)
+        && state.blocks.get(&address).is_none_or(|block| block.owner != Owner::Graph)
+    {
+        return Err(Error::InvalidValue);
+    }
+    let pages = state.release(address)?;
+    // SAFETY: the action has no address.
+    unsafe { state.queue(stream, Vec::new(), Action::Discard(pages)) };
+    Ok(())
+}
+
 api! {
-    fn cuMemAllocAsync(result: Out<u64>, bytes: u64, stream: u64) { allocate(result, bytes, None, stream, LEGACY_STREAM) }
-    fn cuMemAllocAsync_ptsz(result: Out<u64>, bytes: u64, stream: u64) {
-        allocate(result, bytes, None, stream, PER_THREAD_STREAM)
-    }
-    fn cuMemAllocFromPoolAsync(result: Out<u64>, bytes: u64, pool: u64, stream: u64) {
-        allocate(result, bytes, Some(pool), stream, LEGACY_STREAM)
-    }
+    fn cuMemAllocAsync(result: Out<u64>, bytes: u64, stream: u64) { allocate(result, bytes, None, stream) }
+    fn cuMemAllocAsync_ptsz(result: Out<u64>, bytes: u64, stream: u64) { allocate(result, bytes, None, per_thread(stream)) }
+    fn cuMemAllocFromPoolAsync(result: Out<u64>, bytes: u64, pool: u64, stream: u64) { allocate(result, bytes, Some(pool), stream) }
     fn cuMemAllocFromPoolAsync_ptsz(result: Out<u64>, bytes: u64, pool: u64, stream: u64) {
-        allocate(result, bytes, Some(pool), stream, PER_THREAD_STREAM)
+        allocate(result, bytes, Some(pool), per_thread(stream))
     }
-    fn cuDeviceGetDefaultMemPool | cuDeviceGetMemPool(result: Out<u64>, device: i32) {
+    fn cuMemFreeAsync(address: u64, stream: u64) { free(address, stream) }
+    fn cuMemFreeAsync_ptsz(address: u64, stream: u64) { free(address, per_thread(stream)) }
+    fn cuDeviceGetDefaultMemPool(result: Out<u64>, device: i32) {
         let state = state();
         give(result, state.devices[state.ordinal(device)?].default_pool)
+    }
+    fn cuDeviceGetMemPool(result: Out<u64>, device: i32) {
+        let state = state();
+        give(result, state.devices[state.ordinal(device)?].current_pool)
+    }
+    fn cuDeviceSetMemPool(device: i32, pool: u64) {
+        let mut state = state();
+        state.ordinal(device).map(|ordinal| state.devices[ordinal].current_pool = pool)
     }
     fn cuMemPoolCreate(result: Out<u64>, properties: &Properties) {
         let mut state = state();
@@ -131,14 +150,24 @@ api! {
         let mut state = state();
         state.trim(pool, 0)?;
         state.pools.remove(&pool);
+        state.devices.iter_mut().filter(|device| device.current_pool == pool).for_each(|device| device.current_pool = device.default_pool);
         Ok(())
     }
     fn cuMemPoolTrimTo(pool: u64, kept_bytes: u64) { state().trim(pool, kept_bytes) }
-    fn cuMemPoolSetAccess() { Ok(()) }
+    fn cuMemPoolSetAccess(pool: u64, list: *const Access, count: usize) {
+        // SAFETY: the caller gives that many entries.
+        state().pool(pool)?.peers.extend(unsafe { Access::devices(list, count) });
+        Ok(())
+    }
     fn cuMemPoolSetAttribute(pool: u64, attribute: i32, value: *const u64) {
-        if attribute == 4 {
+        let mut state = state();
+        let pool = state.pool(pool)?;
+        match attribute {
             // SAFETY: the release threshold is a 64-bit value.
-            state().pool(pool)?.release_threshold = unsafe { value.read() };
+            4 => pool.release_threshold = unsafe { value.read() },
+            6 => pool.peak_reserved_bytes = pool.reserved_bytes,
+            8 => pool.peak_used_bytes = pool.used_bytes,
+            _ => {}
         }
         Ok(())
     }

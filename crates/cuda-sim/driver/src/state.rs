@@ -1,15 +1,17 @@
 //! Everything that the driver knows, and its own count of bytes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::{env, fs, process};
 
 use crate::api::{Error, Outcome};
+use crate::events::Event;
 use crate::pages::Pages;
 use crate::pools::Pool;
 use crate::sharing::Sharing;
-use crate::streams::Stream;
+use crate::streams::Streams;
 use crate::vmm::Vmm;
+use crate::work::Work;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -40,6 +42,7 @@ pub struct Device {
     pub primary_context: u64,
     pub primary_retains: u32,
     pub default_pool: u64,
+    pub current_pool: u64,
 }
 
 /// What the program asked for, to check a ledger against.
@@ -62,7 +65,11 @@ pub struct State {
     pub contexts: HashMap<u64, usize>,
     pub blocks: BTreeMap<u64, Block>,
     pub pools: HashMap<u64, Pool>,
-    pub streams: HashMap<u64, Stream>,
+    pub streams: Streams,
+    pub events: HashMap<u64, Event>,
+    pub work: Work,
+    /// Each device that may use another's plain blocks, and that other.
+    pub peers: HashSet<(usize, usize)>,
     pub vmm: Vmm,
     sharing: Option<Sharing>,
     counts: BTreeMap<Kind, Count>,
@@ -75,7 +82,7 @@ pub fn state() -> MutexGuard<'static, State> {
     STATE.lock().expect("no call panics")
 }
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     env::var(name)
         .map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
 }
@@ -90,10 +97,16 @@ impl State {
             sharing: Sharing::from_environment(),
             ..Self::default()
         };
+        state.work.is_late = setting("CUDA_SIM_LATE_STREAMS", 0) != 0;
         for ordinal in 0..setting("CUDA_SIM_DEVICES", 1) as usize {
             let (primary_context, default_pool) = (state.new_handle(), state.new_handle());
             state.pools.insert(default_pool, Pool::new(Kind::Device(ordinal)));
-            state.devices.push(Device { primary_context, default_pool, ..Device::default() });
+            state.devices.push(Device {
+                primary_context,
+                default_pool,
+                current_pool: default_pool,
+                ..Device::default()
+            });
         }
         state
     }
@@ -153,16 +166,17 @@ impl State {
         self.counts.entry(kind).or_default().live_bytes -= bytes;
     }
 
-    pub fn release(&mut self, address: u64) -> Outcome {
-        let Block { kind, bytes, owner, .. } =
+    /// Returns the block's pages, which pending work may still need.
+    pub fn release(&mut self, address: u64) -> Outcome<Option<Pages>> {
+        let Block { kind, bytes, owner, pages } =
             self.blocks.remove(&address).ok_or(Error::InvalidValue)?;
         match owner {
             Owner::Context(_) => self.vacate(kind, bytes),
             Owner::Pool(pool) => self.return_to_pool(pool, bytes),
-            Owner::Graph => return Ok(()),
+            Owner::Graph => return Ok(pages),
         }
         self.count_release(kind, bytes);
-        Ok(())
+        Ok(pages)
     }
 }
 

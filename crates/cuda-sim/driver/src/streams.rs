@@ -1,84 +1,253 @@
-//! Streams, events and capture. Work is done as it is queued; every wait for it goes through
-//! [`State::synchronize`], which is where streams that finish late would catch up.
+//! Streams and capture.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 
 use crate::api::{Error, Out, Outcome, give};
 use crate::state::{State, state};
+use crate::work::{Action, Clock, Touch};
 
 pub const LEGACY_STREAM: u64 = 1;
 pub const PER_THREAD_STREAM: u64 = 2;
+const FIRST_HANDLE: u64 = 0x5000_0000;
+const NON_BLOCKING: u32 = 1;
 const RELAXED: i32 = 2;
+/// Work that is only ever polled is done at this many polls.
+const POLLS_TO_FINISH: u32 = 3;
 
 thread_local! {
     static CAPTURE_MODE: Cell<i32> = const { Cell::new(0) };
+    /// This thread's own stream in each context.
+    static OWN_STREAMS: RefCell<BTreeMap<u64, StreamId>> = const { RefCell::new(BTreeMap::new()) };
 }
 
+/// Unlike a handle, it is never reused.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct StreamId(usize);
+
 /// By `CUstreamCaptureStatus`.
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Capture {
-    #[default]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Capture {
     None,
     Active,
     Invalidated,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, PartialEq)]
+enum Manner {
+    /// It takes turns with every blocking stream of its context.
+    Legacy,
+    Blocking,
+    NonBlocking,
+}
+
 pub struct Stream {
-    capture: Capture,
+    pub context: u64,
+    pub capture: Capture,
+    pub clock: Clock,
+    manner: Manner,
+    polls: u32,
+}
+
+#[derive(Default)]
+pub struct Streams {
+    all: Vec<Stream>,
+    handles: BTreeMap<u64, StreamId>,
+}
+
+impl Streams {
+    fn add(&mut self, context: u64, manner: Manner) -> StreamId {
+        self.all.push(Stream {
+            context,
+            capture: Capture::None,
+            clock: Clock::default(),
+            manner,
+            polls: 0,
+        });
+        StreamId(self.all.len() - 1)
+    }
+
+    pub fn get(&mut self, id: StreamId) -> &mut Stream {
+        &mut self.all[id.0]
+    }
+
+    fn spoil_captures(&mut self, is_spoilt: impl Fn(&Stream) -> bool) -> Outcome {
+        let mut outcome = Ok(());
+        for stream in self
+            .all
+            .iter_mut()
+            .filter(|stream| stream.capture != Capture::None && is_spoilt(stream))
+        {
+            (stream.capture, outcome) = (Capture::Invalidated, Err(Error::CaptureUnsupported));
+        }
+        outcome
+    }
+}
+
+/// What stream 0 is to a function whose name ends in `_ptsz`.
+pub fn per_thread(handle: u64) -> u64 {
+    if handle == 0 { PER_THREAD_STREAM } else { handle }
 }
 
 impl State {
-    pub fn is_capturing(&self, stream: u64) -> bool {
-        self.streams.get(&stream).is_some_and(|stream| stream.capture != Capture::None)
+    pub fn stream(&mut self, handle: u64) -> Outcome<StreamId> {
+        if handle > PER_THREAD_STREAM {
+            return self.streams.handles.get(&handle).copied().ok_or(Error::InvalidHandle);
+        }
+        let ((context, _), streams) = (self.current()?, &mut self.streams);
+        if handle == PER_THREAD_STREAM {
+            let add = || streams.add(context, Manner::Blocking);
+            return Ok(OWN_STREAMS.with_borrow_mut(|own| *own.entry(context).or_insert_with(add)));
+        }
+        let legacy = streams
+            .all
+            .iter()
+            .position(|stream| (stream.context, stream.manner) == (context, Manner::Legacy));
+        Ok(legacy.map_or_else(|| streams.add(context, Manner::Legacy), StreamId))
+    }
+
+    pub fn is_capturing(&mut self, stream: StreamId) -> bool {
+        self.streams.get(stream).capture != Capture::None
     }
 
     /// A call that is unsafe during a capture fails and spoils it, unless the thread is relaxed.
     pub fn refuse_during_capture(&mut self) -> Outcome {
-        let mut outcome = Ok(());
-        for stream in self.streams.values_mut().filter(|_| CAPTURE_MODE.get() != RELAXED) {
-            if stream.capture != Capture::None {
-                (stream.capture, outcome) = (Capture::Invalidated, Err(Error::CaptureUnsupported));
-            }
-        }
-        outcome
+        self.streams.spoil_captures(|_| CAPTURE_MODE.get() != RELAXED)
     }
 
-    fn synchronize(&mut self) -> Outcome {
+    /// Queues a job, and returns the moment after it. One that is captured never runs.
+    ///
+    /// # Safety
+    /// As for [`crate::work::Work::queue`].
+    pub unsafe fn queue(&mut self, id: StreamId, touches: Vec<Touch>, action: Action) -> Clock {
+        if self.is_capturing(id) {
+            return Clock::default();
+        }
+        let own = &self.streams.all[id.0];
+        let comes_first = |other: &&Stream| {
+            let manners = [own.manner, other.manner];
+            other.context == own.context
+                && manners.contains(&Manner::Legacy)
+                && manners.contains(&Manner::Blocking)
+        };
+        let mut clock = own.clock.clone();
+        self.streams.all.iter().filter(comes_first).for_each(|other| clock.follow(&other.clock));
+        clock.tick(id);
+        self.streams.get(id).clock = clock.clone();
+        // SAFETY: the caller's contract.
+        unsafe { self.work.queue(id, clock.clone(), touches, action) };
+        clock
+    }
+
+    /// The moment after all that is on a stream now.
+    pub fn mark(&mut self, id: StreamId) -> Clock {
+        // SAFETY: the action has no address.
+        unsafe { self.queue(id, Vec::new(), Action::Nothing) }
+    }
+
+    /// Finishes the work of one context, or of all.
+    pub fn finish_context(&mut self, context: Option<u64>) {
+        for stream in
+            self.streams.all.iter().filter(|stream| context.is_none_or(|own| own == stream.context))
+        {
+            self.work.finish(&stream.clock);
+        }
+    }
+
+    /// What a call that the program makes in order to wait does.
+    pub fn synchronize(&mut self, clock: &Clock) -> Outcome {
+        self.refuse_during_capture()?;
+        self.work.finish(clock);
         self.trim_pools_to_threshold();
         Ok(())
     }
+
+    /// `polls` is how often this work has been asked about.
+    pub fn poll(&mut self, clock: &Clock, polls: u32) -> Outcome {
+        self.refuse_during_capture()?;
+        if polls >= POLLS_TO_FINISH {
+            self.work.finish(clock);
+        }
+        if self.work.is_done(clock) { Ok(()) } else { Err(Error::NotReady) }
+    }
+}
+
+fn with_stream<T>(
+    handle: u64,
+    work: impl FnOnce(&mut State, StreamId) -> Outcome<T>,
+) -> Outcome<T> {
+    let mut state = state();
+    let id = state.stream(handle)?;
+    work(&mut state, id)
+}
+
+fn synchronize(handle: u64) -> Outcome {
+    with_stream(handle, |state, id| {
+        let clock = state.mark(id);
+        state.synchronize(&clock)
+    })
 }
 
 api! {
-    fn cuStreamCreate | cuStreamCreateWithPriority | cuEventCreate(result: Out<u64>) { give(result, state().new_handle()) }
-    fn cuStreamSynchronize | cuEventSynchronize | cuCtxSynchronize() { state().synchronize() }
-    fn cuStreamQuery | cuStreamWaitEvent | cuStreamDestroy_v2 | cuEventRecord | cuEventQuery | cuEventDestroy_v2
-        | cuGraphDestroy ()
-    {
-        Ok(())
+    // The lowest free handle is given out, so that a destroyed stream's soon comes back.
+    fn cuStreamCreate | cuStreamCreateWithPriority(result: Out<u64>, flags: u32) {
+        let mut state = state();
+        let ((context, _), streams) = (state.current()?, &mut state.streams);
+        let id = streams.add(context, if flags & NON_BLOCKING == 0 { Manner::Blocking } else { Manner::NonBlocking });
+        let handle = (FIRST_HANDLE..).step_by(16).find(|handle| !streams.handles.contains_key(handle)).unwrap_or(0);
+        streams.handles.insert(handle, id);
+        give(result, handle)
     }
-    fn cuEventElapsedTime | cuEventElapsedTime_v2 @ 12080 (milliseconds: Out<f32>) { give(milliseconds, 0.01) }
-    fn cuLaunchHostFunc(_stream: u64, function: extern "C" fn(usize), data: usize) {
+    fn cuStreamDestroy_v2 @ 4000 (handle: u64) { state().streams.handles.remove(&handle).map(drop).ok_or(Error::InvalidHandle) }
+    fn cuStreamGetId(handle: u64, result: Out<u64>) { give(result, state().stream(handle)?.0 as u64) }
+    fn cuStreamGetCtx(handle: u64, result: Out<u64>) {
+        with_stream(handle, |state, id| give(result, state.streams.get(id).context))
+    }
+    fn cuStreamSynchronize(handle: u64) { synchronize(handle) }
+    fn cuStreamSynchronize_ptsz(handle: u64) { synchronize(per_thread(handle)) }
+    fn cuCtxSynchronize() {
+        let mut state = state();
+        let (context, _) = state.current()?;
+        state.streams.spoil_captures(|stream| stream.context == context)?;
+        state.finish_context(Some(context));
+        state.synchronize(&Clock::default())
+    }
+    fn cuStreamQuery(handle: u64) {
+        with_stream(handle, |state, id| {
+            let stream = state.streams.get(id);
+            stream.polls = stream.polls % POLLS_TO_FINISH + 1;
+            let (clock, polls) = (stream.clock.clone(), stream.polls);
+            state.poll(&clock, polls)
+        })
+    }
+    // A program may wait for the function and never for its stream, so it cannot be left for later.
+    fn cuLaunchHostFunc(handle: u64, function: extern "C" fn(usize), data: usize) {
+        with_stream(handle, |state, id| {
+            let clock = state.mark(id);
+            state.work.finish(&clock);
+            Ok(())
+        })?;
         function(data);
         Ok(())
     }
-    fn cuStreamIsCapturing(stream: u64, result: Out<i32>) {
-        give(result, state().streams.get(&stream).map_or(0, |stream| stream.capture as i32))
+    fn cuStreamIsCapturing(handle: u64, result: Out<i32>) {
+        with_stream(handle, |state, id| give(result, state.streams.get(id).capture as i32))
     }
     fn cuThreadExchangeStreamCaptureMode(mode: &mut i32) {
         *mode = CAPTURE_MODE.replace(*mode);
         Ok(())
     }
-    fn cuStreamBeginCapture_v2(stream: u64) {
-        state().streams.entry(stream).or_default().capture = Capture::Active;
-        Ok(())
+    fn cuStreamBeginCapture_v2 @ 10010 (handle: u64) {
+        with_stream(handle, |state, id| {
+            state.streams.get(id).capture = Capture::Active;
+            Ok(())
+        })
     }
-    fn cuStreamEndCapture(stream: u64, graph: Out<u64>) {
-        let mut state = state();
-        match state.streams.remove(&stream).unwrap_or_default().capture {
+    fn cuStreamEndCapture(handle: u64, graph: Out<u64>) {
+        with_stream(handle, |state, id| match std::mem::replace(&mut state.streams.get(id).capture, Capture::None) {
             Capture::Active => give(graph, state.new_handle()),
             _ => Err(Error::CaptureInvalidated),
-        }
+        })
     }
+    fn cuGraphDestroy() { Ok(()) }
 }

@@ -1,10 +1,12 @@
 //! Virtual memory management. Physical memory lives until its last handle and mapping are gone.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 
 use crate::api::{Error, Out, Outcome, give};
-use crate::pages::Pages;
+use crate::pages::{self, Pages};
 use crate::state::{Kind, State, state};
+use crate::work::{Touch, flag};
 
 pub const GRANULARITY: u64 = 2 << 20;
 
@@ -16,8 +18,24 @@ pub struct Properties {
     location: i32,
 }
 
+/// `CUmemAccessDesc`.
+#[repr(C)]
+pub struct Access {
+    location_type: u32,
+    location: i32,
+    flags: u32,
+}
+
+struct Mapping {
+    bytes: u64,
+    handle: u64,
+    /// The devices that may use it.
+    users: Vec<usize>,
+}
+
 struct Physical {
     kind: Kind,
+    offset: u64,
     bytes: u64,
     handles: u32,
     mappings: u32,
@@ -26,8 +44,8 @@ struct Physical {
 #[derive(Default)]
 pub struct Vmm {
     physical: HashMap<u64, Physical>,
-    /// Each mapping's length and handle.
-    mapped: BTreeMap<u64, (u64, u64)>,
+    mapped: BTreeMap<u64, Mapping>,
+    next_offset: u64,
     reserved: HashMap<u64, Pages>,
 }
 
@@ -41,14 +59,66 @@ impl Properties {
     }
 }
 
+impl Access {
+    /// # Safety
+    /// The list has that many entries.
+    pub unsafe fn devices(list: *const Self, count: usize) -> Vec<usize> {
+        // SAFETY: the caller's contract.
+        let list = unsafe { std::slice::from_raw_parts(list, count) };
+        list.iter().filter(|entry| entry.flags != 0).map(|entry| entry.location as usize).collect()
+    }
+}
+
 impl Vmm {
     pub fn kind_at(&self, address: u64) -> Option<Kind> {
         Some(self.physical[&self.handle_at(address)?].kind)
     }
 
+    pub fn range_at(&self, address: u64) -> Option<(u64, u64)> {
+        let (&start, mapping) = self.mapped.range(..=address).next_back()?;
+        (address - start < mapping.bytes).then_some((start, mapping.bytes))
+    }
+
+    /// The mappings under a range, if it is reserved. `by` is a device that must have access.
+    pub fn touches(&self, mut range: Range<u64>, writes: bool, by: Option<usize>) -> Vec<Touch> {
+        let mut touches: Vec<Touch> = Vec::new();
+        while !range.is_empty() && self.reservation(range.start, 1).is_ok() {
+            let is_open = |(start, _): &(u64, u64)| {
+                let users = &self.mapped[start].users;
+                by.map_or(!users.is_empty(), |device| users.contains(&device))
+            };
+            let Some((start, bytes)) = self.range_at(range.start).filter(is_open) else {
+                flag(format_args!("{:#x} is used with no mapping or no access", range.start))
+            };
+            let addresses = range.start..range.end.min(start + bytes);
+            // No address has the top bit.
+            let shift = (self.physical[&self.mapped[&start].handle].offset | 1 << 63) - start;
+            let physical = addresses.start + shift..addresses.end + shift;
+            range.start = addresses.end;
+            match touches.last_mut().filter(|last| last.physical.end == physical.start) {
+                Some(last) => {
+                    (last.addresses.end, last.physical.end) = (addresses.end, physical.end)
+                }
+                None => touches.push(Touch { addresses, physical, writes }),
+            }
+        }
+        touches
+    }
+
     fn handle_at(&self, address: u64) -> Option<u64> {
-        let (start, &(bytes, handle)) = self.mapped.range(..=address).next_back()?;
-        (address - start < bytes).then_some(handle)
+        Some(self.mapped[&self.range_at(address)?.0].handle)
+    }
+
+    fn reservation(&self, start: u64, bytes: u64) -> Outcome<&Pages> {
+        let holds = |pages: &&Pages| pages.contains(start) && pages.contains(start + bytes - 1);
+        self.reserved.values().find(holds).ok_or(Error::InvalidValue)
+    }
+
+    /// The starts of the mappings that make up exactly this range.
+    fn whole_mappings(&self, start: u64, bytes: u64) -> Outcome<Vec<u64>> {
+        let inside = self.mapped.range(start..start + bytes);
+        let is_whole = inside.clone().map(|(_, mapping)| mapping.bytes).sum::<u64>() == bytes;
+        is_whole.then(|| inside.map(|(&at, _)| at).collect()).ok_or(Error::InvalidValue)
     }
 }
 
@@ -59,7 +129,8 @@ impl State {
         physical.handles =
             physical.handles.checked_add_signed(handles).ok_or(Error::InvalidHandle)?;
         physical.mappings = physical.mappings.wrapping_add_signed(mappings);
-        if let Physical { kind, bytes, handles: 0, mappings: 0 } = *physical {
+        if let Physical { kind, offset, bytes, handles: 0, mappings: 0 } = *physical {
+            pages::discard(offset, bytes);
             self.vmm.physical.remove(&handle);
             self.vacate(kind, bytes);
             self.count_release(kind, bytes);
@@ -74,10 +145,17 @@ fn whole_granules(bytes: u64) -> Outcome {
 
 api! {
     fn cuMemGetAllocationGranularity(result: Out<u64>) { give(result, GRANULARITY) }
-    fn cuMemSetAccess() { Ok(()) }
+    fn cuMemSetAccess(start: u64, bytes: u64, list: *const Access, count: usize) {
+        // SAFETY: the caller gives that many entries.
+        let (mut state, devices) = (state(), unsafe { Access::devices(list, count) });
+        state.refuse_during_capture()?;
+        state.vmm.whole_mappings(start, bytes)?;
+        state.vmm.mapped.range_mut(start..start + bytes).for_each(|(_, mapping)| mapping.users.extend(&devices));
+        Ok(())
+    }
     fn cuMemAddressReserve(result: Out<u64>, bytes: u64) {
         whole_granules(bytes)?;
-        let pages = Pages::new(bytes + GRANULARITY)?;
+        let pages = Pages::reserve(bytes + GRANULARITY)?;
         let start = pages.start.next_multiple_of(GRANULARITY);
         state().vmm.reserved.insert(start, pages);
         give(result, start)
@@ -87,9 +165,12 @@ api! {
         whole_granules(bytes)?;
         let mut state = state();
         let (handle, kind) = (state.new_handle(), properties.kind(&state)?);
+        state.refuse_during_capture()?;
         state.occupy(kind, bytes)?;
         state.count_allocation(kind, bytes);
-        state.vmm.physical.insert(handle, Physical { kind, bytes, handles: 1, mappings: 0 });
+        let offset = state.vmm.next_offset;
+        state.vmm.next_offset += bytes;
+        state.vmm.physical.insert(handle, Physical { kind, offset, bytes, handles: 1, mappings: 0 });
         give(result, handle)
     }
     fn cuMemRelease(handle: u64) { state().refer(handle, -1, 0) }
@@ -102,25 +183,24 @@ api! {
         whole_granules(bytes)?;
         let mut state = state();
         let vmm = &state.vmm;
-        let is_reserved = vmm.reserved.values().any(|pages| pages.contains(start) && pages.contains(start + bytes - 1));
+        let physical = vmm.physical.get(&handle).ok_or(Error::InvalidHandle)?;
         let is_free = vmm.handle_at(start).is_none() && vmm.mapped.range(start..start + bytes).next().is_none();
-        if offset != 0 || !is_reserved || !is_free {
+        if offset != 0 || !is_free || bytes > physical.bytes {
             return Err(Error::InvalidValue);
         }
-        state.refer(handle, 0, 1)?;
-        state.vmm.mapped.insert(start, (bytes, handle));
-        Ok(())
+        vmm.reservation(start, bytes)?.map(start, bytes, Some(physical.offset));
+        state.vmm.mapped.insert(start, Mapping { bytes, handle, users: Vec::new() });
+        state.refer(handle, 0, 1)
     }
     fn cuMemUnmap(start: u64, bytes: u64) {
         let mut state = state();
-        let inside: Vec<_> = state.vmm.mapped.range(start..start + bytes).map(|(&at, &mapping)| (at, mapping)).collect();
-        // Only whole mappings can be unmapped.
-        if inside.iter().map(|(_, (bytes, _))| bytes).sum::<u64>() != bytes {
-            return Err(Error::InvalidValue);
-        }
-        inside.into_iter().try_for_each(|(at, (_, handle))| {
-            state.vmm.mapped.remove(&at);
-            state.refer(handle, 0, -1)
+        state.refuse_during_capture()?;
+        let starts = state.vmm.whole_mappings(start, bytes)?;
+        state.work.check_unused(start..start + bytes);
+        state.vmm.reservation(start, bytes)?.map(start, bytes, None);
+        starts.into_iter().try_for_each(|at| {
+            let mapping = state.vmm.mapped.remove(&at).ok_or(Error::InvalidValue)?;
+            state.refer(mapping.handle, 0, -1)
         })
     }
 }

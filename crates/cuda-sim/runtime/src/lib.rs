@@ -119,7 +119,10 @@ export! {
     fn cudaFreeAsync(address: u64, stream: u64) { in_context!(c"cuMemFreeAsync", address, stream) }
     fn cudaFreeAsync_ptsz(address: u64, stream: u64) { in_context!(c"cuMemFreeAsync"[PER_THREAD_STREAM], address, stream) }
     fn cudaMemGetInfo(free: u64, total: u64) { in_context!(c"cuMemGetInfo", free, total) }
-    fn cudaMemcpyAsync(to: u64, from: u64, bytes: u64) { driver!(c"cuMemcpyAsync", to, from, bytes) }
+    fn cudaMemcpyAsync(to: u64, from: u64, bytes: u64, _kind: u32, stream: u64) {
+        in_context!(c"cuMemcpyAsync", to, from, bytes, stream)
+    }
+    fn cudaStreamSynchronize(stream: u64) { in_context!(c"cuStreamSynchronize", stream) }
 
     // Each dim3 takes two registers, so the stream is the sixth argument.
     fn __cudaPushCallConfiguration(_a: u64, _b: u32, _c: u64, _d: u32, _shared: u64, stream: u64) {
@@ -141,6 +144,6 @@ extern "C" fn cudaGetErrorString(_: Status) -> *const c_char {
     c"simulated runtime error".as_ptr()
 }
 
-constant!(0 => cudaLaunchKernel cudaPeekAtLastError cudaGetLastError cudaMemsetAsync cudaStreamSynchronize
+constant!(0 => cudaLaunchKernel cudaPeekAtLastError cudaGetLastError cudaMemsetAsync
     cudaFuncSetAttribute __cudaRegisterFatBinaryEnd __cudaUnregisterFatBinary __cudaRegisterFunction __cudaRegisterVar);
 constant!(1 => __cudaRegisterFatBinary);
