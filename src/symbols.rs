@@ -14,6 +14,16 @@ pub enum Role {
     Uncarve,
     /// `(allocator, address)`
     SizeOf,
+    RequestedSizeOf,
+    IdOf,
+    /// `(result, allocator)`
+    Stats,
+    /// `(allocator)`
+    ClearStats,
+    /// `(process state, options, logical GPU, limit, peers)`
+    ChooseAllocator,
+    /// `(allocator, source of slabs, limit, name, settings)`
+    ConstructAllocator,
     /// `(allocator, alignment, bytes)`: takes a tensor straight from the driver.
     AllocateTensor,
     /// `()`: returns where this thread's current op is noted.
@@ -26,6 +36,19 @@ pub enum Role {
     GraphToFunction,
     OpenTape,
     TakeGradient,
+}
+
+impl Role {
+    /// Which argument is the object that the function is a virtual method of.
+    pub fn object(self) -> Option<usize> {
+        use Role::*;
+        match self {
+            Carve | Uncarve | SizeOf | RequestedSizeOf | IdOf | ClearStats | AllocateTensor
+            | ChooseAllocator => Some(0),
+            Stats => Some(1),
+            _ => None,
+        }
+    }
 }
 
 pub struct Hook {
@@ -43,6 +66,18 @@ macro_rules! with_table {
             _ZN10tensorflow12BFCAllocator13DeallocateRawEPv (Uncarve)
             _ZNK3tsl12BFCAllocator13AllocatedSizeEPKv (SizeOf)
             _ZNK10tensorflow12BFCAllocator13AllocatedSizeEPKv (SizeOf)
+            _ZNK3tsl12BFCAllocator13RequestedSizeEPKv (RequestedSizeOf)
+            _ZNK10tensorflow12BFCAllocator13RequestedSizeEPKv (RequestedSizeOf)
+            _ZNK3tsl12BFCAllocator12AllocationIdEPKv (IdOf)
+            _ZNK10tensorflow12BFCAllocator12AllocationIdEPKv (IdOf)
+            _ZN3tsl12BFCAllocator8GetStatsEv (Stats)
+            _ZN10tensorflow12BFCAllocator8GetStatsEv (Stats)
+            _ZN3tsl12BFCAllocator10ClearStatsEv (ClearStats)
+            _ZN10tensorflow12BFCAllocator10ClearStatsEv (ClearStats)
+            _ZN10tensorflow15GPUProcessState15GetGPUAllocatorERKNS_10GPUOptionsEN3tsl3gtl7IntTypeINS4_15TfDeviceId_tag_EiEEmRKSt6vectorIS8_SaIS8_EE (ChooseAllocator)
+            _ZN10tensorflow15GPUProcessState15GetGPUAllocatorERKNS_10GPUOptionsENS_3gtl7IntTypeINS_15TfDeviceId_tag_EiEEmRKSt6vectorIS7_SaIS7_EE (ChooseAllocator)
+            _ZN10tensorflow15GPUBFCAllocatorC1ESt10unique_ptrIN3tsl12SubAllocatorESt14default_deleteIS3_EEmRKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKNS0_7OptionsE (ConstructAllocator)
+            _ZN10tensorflow15GPUBFCAllocatorC1ESt10unique_ptrINS_12SubAllocatorESt14default_deleteIS2_EEmRKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKNS0_7OptionsE (ConstructAllocator)
             _ZN15stream_executor27GpuCudaMallocAsyncAllocator11AllocateRawEmm (AllocateTensor)
             _ZN10tensorflow27GpuCudaMallocAsyncAllocator11AllocateRawEmm (AllocateTensor)
             _ZN10tensorflow22GPUcudaMallocAllocator11AllocateRawEmm (AllocateTensor)
@@ -80,7 +115,8 @@ macro_rules! helpers {
 }
 
 helpers! {
-    GetStats = c"_ZN3tsl12BFCAllocator8GetStatsEv" | c"_ZN10tensorflow12BFCAllocator8GetStatsEv";
+    OptionsLength = c"_ZNK10tensorflow10GPUOptions12ByteSizeLongEv";
+    Serialize = c"_ZNK6google8protobuf11MessageLite23SerializePartialToArrayEPvi";
     OpName = c"TFE_OpGetName";
     InputCount = c"TFE_OpGetFlatInputCount";
     Input = c"TFE_OpGetFlatInput";

@@ -10,8 +10,8 @@ use super::{Call, Layer, Operation, SUCCESS, Status};
 use crate::driver;
 use crate::limit::device::{self, Want};
 use crate::sys::thread::{self, Inside};
-use crate::tracker;
 use crate::watch::pools::{self, Turn};
+use crate::{pool, tracker};
 
 /// The driver pads each row to at most this.
 const PITCH_BYTES: u64 = 512;
@@ -22,17 +22,24 @@ const PITCH_BYTES: u64 = 512;
 static REACHES_DRIVER: AtomicU64 = AtomicU64::new(0);
 
 impl Call {
-    /// Runs `serve` if the limits allow it.
-    pub(super) fn within_limits(&self, serve: impl FnOnce() -> Status) -> Status {
-        let (thread, bit) = (thread::current(), 1 << self.hook.operation as u32);
-        let is_runtimes = self.hook.layer == Layer::Runtime;
-        if !is_runtimes && thread.in_runtime_call.get() {
-            REACHES_DRIVER.fetch_or(bit, Relaxed);
+    /// Inside a runtime call, the driver call answers for the request from here on.
+    pub(super) fn hand_over_admission(&self) {
+        let thread = thread::current();
+        if self.hook.layer == Layer::Driver && thread.in_runtime_call.get() && device::is_on() {
+            REACHES_DRIVER.fetch_or(1 << self.hook.operation as u32, Relaxed);
             if thread.admitted.get().is_some() && self.wants().is_some() {
                 tracker::enter(|tracker| tracker.redeem());
             }
         }
-        if is_runtimes && REACHES_DRIVER.load(Relaxed) & bit != 0 {
+    }
+
+    /// Runs `serve` if the limits allow it.
+    pub(super) fn within_limits(&self, serve: impl FnOnce() -> Status) -> Status {
+        let (thread, bit) = (thread::current(), 1 << self.hook.operation as u32);
+        // Only the driver's hook knows what gpumem's pool can do for a request.
+        let is_drivers =
+            || REACHES_DRIVER.load(Relaxed) & bit != 0 || pool::is_on() && driver::prepare();
+        if self.hook.layer == Layer::Runtime && is_drivers() {
             return serve();
         }
         let want = self.wants().filter(|want| want.bytes > 0 && !self.is_captured());
@@ -89,7 +96,7 @@ impl Call {
     /// `None` for a call that allocates nothing, or whose arguments cannot be read.
     pub(super) fn wants(&self) -> Option<Want> {
         use Operation::*;
-        let [_, second, third, fourth, _] = self.arguments;
+        let [_, second, third, fourth, ..] = self.arguments;
         let device = || Space::Device(driver::current_device());
         let (space, bytes) = match self.hook.operation {
             Allocate => (device(), second),
@@ -138,9 +145,6 @@ impl Call {
 
 fn space_of(pool: Pool) -> Space {
     let known = tracker::enter(|tracker| tracker.cuda.space_of_pool(pool)).flatten();
-    let owns = |device: &u32| driver::default_pool(*device) == Some(pool);
-    let owner = || {
-        (0..driver::device_count().unwrap_or(0)).find(owns).unwrap_or_else(driver::current_device)
-    };
+    let owner = || driver::owner_of_default_pool(pool).unwrap_or_else(driver::current_device);
     known.unwrap_or_else(|| Space::Device(owner()))
 }

@@ -3,20 +3,20 @@
 use gpumem_record::Space;
 
 use super::{Hook, Operation, SUCCESS, Status};
+use crate::driver::memory::LOCATION_DEVICE;
 use crate::sys::loader::{self, Code};
 use crate::sys::{kernel, memory};
 
-type Original = unsafe extern "C" fn(u64, u64, u64, u64, u64) -> Status;
+type Original = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64) -> Status;
 
 const PER_THREAD_DEFAULT_STREAM: u64 = 2;
 /// Where properties have their location, and the type of location that is a device.
 const LOCATION_TYPE: usize = 8;
 const LOCATION_ID: usize = 12;
-const LOCATION_DEVICE: u32 = 1;
 
 pub struct Call {
     pub hook: &'static Hook,
-    pub arguments: [u64; 5],
+    pub arguments: [u64; 6],
     original: Original,
 }
 
@@ -27,15 +27,15 @@ pub struct Succeeded<'a>(&'a Call);
 impl Call {
     /// # Safety
     /// `original` is the function that `hook` names, and the arguments are valid for it.
-    pub unsafe fn new(hook: &'static Hook, original: Code, arguments: [u64; 5]) -> Self {
+    pub unsafe fn new(hook: &'static Hook, original: Code, arguments: [u64; 6]) -> Self {
         // SAFETY: arguments beyond a function's own are left unread in their registers.
         Self { hook, arguments, original: unsafe { loader::as_function(original) } }
     }
 
     pub fn forward(&self) -> Status {
-        let [a, b, c, d, e] = self.arguments;
+        let [a, b, c, d, e, f] = self.arguments;
         // SAFETY: the contract of `new`.
-        unsafe { (self.original)(a, b, c, d, e) }
+        unsafe { (self.original)(a, b, c, d, e, f) }
     }
 
     /// Forwards the call, and runs `then` if it succeeds.
@@ -76,6 +76,11 @@ impl Call {
         }
     }
 
+    /// Stores a result as the original would have, unless its place is null.
+    pub(super) fn give(&self, argument: usize, value: u64) {
+        Succeeded(self).write(argument, 0, value);
+    }
+
     /// Repeats a `cuGetProcAddress` call for the version and stream rule that give `form`.
     pub fn look_up(&self, form: &Hook) -> Option<Code> {
         let (mut found, mut outcome) = (0usize, 0u64);
@@ -83,7 +88,7 @@ impl Call {
         let [result, outcome] =
             [(&raw mut found).expose_provenance(), (&raw mut outcome).expose_provenance()];
         let arguments =
-            [self.arguments[0], result as u64, form.since.into(), flags, outcome as u64];
+            [self.arguments[0], result as u64, form.since.into(), flags, outcome as u64, 0];
         (Self { arguments, ..*self }.forward() == SUCCESS).then(|| Code::new(found))?
     }
 }
@@ -101,9 +106,16 @@ impl Succeeded<'_> {
 
     /// Replaces a figure that the call stored.
     pub(super) fn write(self, argument: usize, offset: usize, value: u64) {
-        if let address @ 1.. = self.0.arguments[argument] as usize {
+        if let address @ 1.. = self.0.arguments[argument] {
+            self.write_at(address + offset as u64, value);
+        }
+    }
+
+    /// Replaces what the call stored at one of the places that it was given.
+    pub(super) fn write_at<T>(self, place: u64, value: T) {
+        if place != 0 {
             // SAFETY: the caller gave this place for the original to write.
-            unsafe { ((address + offset) as *mut u64).write_unaligned(value) };
+            unsafe { (place as *mut T).write_unaligned(value) };
         }
     }
 

@@ -2,8 +2,10 @@
 
 mod admit;
 mod array;
+mod attend;
 mod call;
 mod observe;
+mod pooled;
 mod query;
 mod table;
 

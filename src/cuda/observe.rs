@@ -8,12 +8,14 @@ use gpumem_record::{Kind, Space};
 use super::call::Succeeded;
 use super::{Call, Layer, Operation, SUCCESS, Status};
 use crate::limit::{self, Refusal};
+use crate::pool::gates::ENDINGS;
+use crate::pool::upkeep;
 use crate::sys::thread::{self, Inside};
 use crate::tracker::{self, Request, Tracker};
 use crate::{driver, watch};
 
 /// Stands for the address that a refused call did not give.
-const REFUSED: u64 = u64::MAX;
+pub(super) const REFUSED: u64 = u64::MAX;
 
 impl Call {
     /// A call made by another of the same layer is a stub's or an interposer's, and passes through.
@@ -30,10 +32,15 @@ impl Call {
             thread.last_from_driver.set(0);
         }
         tracker::enter(Tracker::note_cuda);
-        let status = match limit::device::is_on() {
+        self.hand_over_admission();
+        if let Some(status) = self.serve_from_pool() {
+            in_call.set(false);
+            return status;
+        }
+        let status = self.with_room(|| match limit::device::is_on() {
             true => self.within_limits(|| self.enter_in_ledger()),
             false => self.enter_in_ledger(),
-        };
+        });
         in_call.set(false);
         if status == driver::OUT_OF_MEMORY
             && self.is_first_sight_of(REFUSED)
@@ -53,7 +60,7 @@ impl Call {
 
     fn enter_in_ledger(&self) -> Status {
         use Operation::*;
-        let [first, second, third, fourth, _] = self.arguments;
+        let [first, second, third, fourth, ..] = self.arguments;
         match self.hook.operation {
             Allocate => self.allocate(Space::Device, |_| second),
             AllocateManaged => self.allocate(Space::Managed, |_| second),
@@ -63,7 +70,7 @@ impl Call {
             }
             AllocateAsync => self.allocate_async(None, third),
             AllocateFromPool => self.allocate_async(Some(Pool(third)), fourth),
-            Free => self.free(BlockKey::Address(DevicePtr(first))),
+            Free | FreePinned | FreeAsync => self.free(BlockKey::Address(DevicePtr(first))),
             Register => self.forward_then(|_| {
                 add_to_context(BlockKey::Registration(DevicePtr(first)), |_| Space::Pinned, second);
             }),
@@ -100,9 +107,7 @@ impl Call {
             DestroyPool => self.then_track(|tracker, _| {
                 tracker.cuda.remove_pool(&mut tracker.accounts, Pool(first))
             }),
-            DestroyContext => self.then_track(|tracker, _| {
-                tracker.cuda.end_context(&mut tracker.accounts, Some(Context(first)), None);
-            }),
+            DestroyContext => self.may_end_context(|| end_context(Some(Context(first)), None)),
             RetainPrimaryContext => self.forward_then(|done| {
                 let Some(inside) = Inside::enter() else { return };
                 let (device, context) = (second as u32, Context(done.result()));
@@ -115,21 +120,26 @@ impl Call {
                 });
                 watch::device::watch(&inside, device);
             }),
-            ReleasePrimaryContext => self.forward_then(|_| {
+            ReleasePrimaryContext => self.may_end_context(|| {
                 if driver::primary_context_is_gone(first as u32) {
                     end_primary_context(first as u32);
                 }
             }),
-            ResetPrimaryContext => self.forward_then(|_| end_primary_context(first as u32)),
+            ResetPrimaryContext => self.may_end_context(|| end_primary_context(first as u32)),
             ResetCurrentDevice => {
                 let device = driver::current_device();
-                self.forward_then(|_| end_primary_context(device))
+                self.may_end_context(|| end_primary_context(device))
             }
             AddGraphMemory => self.then_track(|tracker, _| tracker.coverage.graph_calls += 1),
-            GetProcAddress | AskFreeAndTotal | AskTotal | AskProperties | AskNvml | AskNvmlV2 => {
-                self.forward()
-            }
+            _ => self.forward(),
         }
+    }
+
+    fn may_end_context(&self, then: impl FnOnce()) -> Status {
+        ENDINGS.close();
+        let status = self.forward_then(|_| then());
+        ENDINGS.open();
+        status
     }
 
     fn then_track(&self, work: impl FnOnce(&mut Tracker, Succeeded)) -> Status {
@@ -261,10 +271,18 @@ fn refresh_pool(pool: Pool) {
     }
 }
 
+fn end_context(context: Option<Context>, of: Option<u32>) {
+    let Some(inside) = Inside::enter() else { return };
+    tracker::with(&inside, |tracker| tracker.cuda.end_context(&mut tracker.accounts, context, of));
+    context.into_iter().for_each(|context| upkeep::end_context(&inside, context));
+}
+
 fn end_primary_context(device: u32) {
+    end_context(
+        tracker::enter(|tracker| tracker.primary_contexts.get(&device).copied()).flatten(),
+        Some(device),
+    );
     tracker::enter(|tracker| {
-        let context = tracker.primary_contexts.get(&device).copied();
-        tracker.cuda.end_context(&mut tracker.accounts, context, Some(device));
         // NVML stops listing a process that has no context, and so never says that its cost is
         // gone.
         if let Some(cap) = tracker.cap(Space::Device(device)) {

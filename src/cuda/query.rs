@@ -5,6 +5,7 @@ use super::call::Succeeded;
 use super::{Call, Status};
 use crate::driver;
 use crate::limit::device;
+use crate::pool::upkeep;
 use crate::sys::thread::Inside;
 use crate::watch::nvml::{Device, Nvml};
 
@@ -16,6 +17,9 @@ type Place = (usize, usize);
 
 impl Call {
     pub fn answer(&self) -> Status {
+        if matches!(self.hook.operation, AskFreeAndTotal | AskNvml | AskNvmlV2) {
+            Inside::enter().iter().for_each(upkeep::settle);
+        }
         self.forward_then(|done| {
             if let Some(inside) = device::is_on().then(Inside::enter).flatten() {
                 self.cap(&inside, done);

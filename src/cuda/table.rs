@@ -12,7 +12,7 @@ pub enum Layer {
 }
 
 /// What a function does. The comments give the arguments that gpumem reads.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Operation {
     /// `(result, bytes)`
     Allocate,
@@ -26,6 +26,9 @@ pub enum Operation {
     AllocateFromPool,
     /// `(address)`
     Free,
+    FreePinned,
+    /// `(address, stream)`
+    FreeAsync,
     /// `(address, bytes)`
     Register,
     Unregister,
@@ -67,6 +70,30 @@ pub enum Operation {
     /// `(device, result)`
     AskNvml,
     AskNvmlV2,
+
+    // The rest matter only to gpumem's pool.
+    Synchronize,
+    /// `(stream)`
+    BeginCapture,
+    EndCapture,
+    DestroyStream,
+    /// Takes device memory, and does not say how much.
+    TakeUnseen,
+    /// `(peer's context)`
+    EnablePeer,
+    /// `(pool, list, count)`
+    SetPoolAccess,
+    /// `(pool, attribute, value)`
+    SetPoolAttribute,
+    AskPoolAttribute,
+    /// `(start result, bytes result, address)`
+    AskRange,
+    /// `(result, attribute, address)`
+    AskPointer,
+    /// `(count, attributes, results, address)`
+    AskPointers,
+    /// `(result, address)`
+    Export,
 }
 
 pub struct Hook {
@@ -91,9 +118,9 @@ macro_rules! with_table {
             cuMemAllocFromPoolAsync (Driver, 11020, AllocateFromPool)
             cuMemAllocFromPoolAsync_ptsz (Driver, 11020, AllocateFromPool)
             cuMemFree_v2 (Driver, 3020, Free)
-            cuMemFreeHost (Driver, 2000, Free)
-            cuMemFreeAsync (Driver, 11020, Free)
-            cuMemFreeAsync_ptsz (Driver, 11020, Free)
+            cuMemFreeHost (Driver, 2000, FreePinned)
+            cuMemFreeAsync (Driver, 11020, FreeAsync)
+            cuMemFreeAsync_ptsz (Driver, 11020, FreeAsync)
             cuMemHostRegister (Driver, 4000, Register)
             cuMemHostRegister_v2 (Driver, 6050, Register)
             cuMemHostUnregister (Driver, 4000, Unregister)
@@ -123,6 +150,35 @@ macro_rules! with_table {
             cuMemGetInfo_v2 (Driver, 3020, AskFreeAndTotal)
             cuDeviceTotalMem_v2 (Driver, 3020, AskTotal)
 
+            cuCtxSynchronize (Driver, 2000, Synchronize)
+            cuCtxSynchronize_v2 (Driver, 13000, Synchronize)
+            cuEventSynchronize (Driver, 2000, Synchronize)
+            cuStreamSynchronize (Driver, 2000, Synchronize)
+            cuStreamSynchronize_ptsz (Driver, 7000, Synchronize)
+            cuStreamBeginCapture (Driver, 10000, BeginCapture)
+            cuStreamBeginCapture_ptsz (Driver, 10000, BeginCapture)
+            cuStreamBeginCapture_v2 (Driver, 10010, BeginCapture)
+            cuStreamBeginCapture_v2_ptsz (Driver, 10010, BeginCapture)
+            cuStreamBeginCaptureToGraph (Driver, 12030, BeginCapture)
+            cuStreamBeginCaptureToGraph_ptsz (Driver, 12030, BeginCapture)
+            cuStreamEndCapture (Driver, 10000, EndCapture)
+            cuStreamEndCapture_ptsz (Driver, 10000, EndCapture)
+            cuStreamDestroy (Driver, 2000, DestroyStream)
+            cuStreamDestroy_v2 (Driver, 4000, DestroyStream)
+            cuModuleLoad (Driver, 2000, TakeUnseen)
+            cuModuleLoadData (Driver, 2000, TakeUnseen)
+            cuModuleLoadDataEx (Driver, 2010, TakeUnseen)
+            cuModuleLoadFatBinary (Driver, 2000, TakeUnseen)
+            cuGraphInstantiateWithFlags (Driver, 11040, TakeUnseen)
+            cuCtxEnablePeerAccess (Driver, 4000, EnablePeer)
+            cuMemPoolSetAccess (Driver, 11020, SetPoolAccess)
+            cuMemPoolSetAttribute (Driver, 11020, SetPoolAttribute)
+            cuMemPoolGetAttribute (Driver, 11020, AskPoolAttribute)
+            cuMemGetAddressRange_v2 (Driver, 3020, AskRange)
+            cuPointerGetAttribute (Driver, 4000, AskPointer)
+            cuPointerGetAttributes (Driver, 7000, AskPointers)
+            cuIpcGetMemHandle (Driver, 4010, Export)
+
             cudaMalloc (Runtime, 0, Allocate)
             cudaMallocManaged (Runtime, 0, AllocateManaged)
             cudaMallocPitch (Runtime, 0, AllocatePitched)
@@ -133,9 +189,9 @@ macro_rules! with_table {
             cudaMallocFromPoolAsync (Runtime, 0, AllocateFromPool)
             cudaMallocFromPoolAsync_ptsz (Runtime, 0, AllocateFromPool)
             cudaFree (Runtime, 0, Free)
-            cudaFreeHost (Runtime, 0, Free)
-            cudaFreeAsync (Runtime, 0, Free)
-            cudaFreeAsync_ptsz (Runtime, 0, Free)
+            cudaFreeHost (Runtime, 0, FreePinned)
+            cudaFreeAsync (Runtime, 0, FreeAsync)
+            cudaFreeAsync_ptsz (Runtime, 0, FreeAsync)
             cudaDeviceReset (Runtime, 0, ResetCurrentDevice)
             cudaMemGetInfo (Runtime, 0, AskFreeAndTotal)
             cudaGetDeviceProperties (Runtime, 0, AskProperties)
@@ -167,10 +223,14 @@ impl Hook {
             .then(|| HOOKS.iter().find(|hook| hook.name == name))?
     }
 
-    /// Whether it only asks about memory, and so matters only under a limit.
+    /// Whether it only asks about memory, and so matters only under a limit or with the pool.
     pub fn is_query(&self) -> bool {
         use Operation::*;
         matches!(self.operation, AskFreeAndTotal | AskTotal | AskProperties | AskNvml | AskNvmlV2)
+    }
+
+    pub fn is_for_pool(&self) -> bool {
+        self.operation >= Operation::Synchronize
     }
 
     pub fn index(&self) -> usize {

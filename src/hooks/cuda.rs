@@ -1,8 +1,8 @@
 //! The three routes by which a program reaches a CUDA function: gpumem's export of its name, a
 //! pointer from `dlsym`, and a pointer from `cuGetProcAddress`.
 //!
-//! Every hooked function takes at most five integer arguments. So each entry point only puts a
-//! number in the sixth argument's register and jumps to common code.
+//! Every hooked function takes at most six integer arguments. So each entry point only puts a
+//! number in a scratch register and jumps to common code.
 
 use std::arch::naked_asm;
 use std::ffi::CStr;
@@ -14,9 +14,9 @@ use crate::cuda::{self, Call, HOOKS, Hook, Layer, Operation, Status};
 use crate::sys::cache::AddressCache;
 use crate::sys::loader::{self, Code};
 use crate::sys::memory;
-use crate::{config, tracker};
+use crate::{config, pool, tracker};
 
-const WRAPPERS: usize = 512;
+const WRAPPERS: usize = 1024;
 const WRAPPER_BYTES: usize = 16;
 /// A hook's index goes in the low bits of a word, below an address.
 const INDEX_BITS: u32 = 16;
@@ -38,19 +38,42 @@ macro_rules! export {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name() {
             naked_asm!(
-                "mov r9, [rsp]",
-                "shl r9, {bits}",
-                "or r9, {index}",
+                "mov r11, [rsp]",
+                "shl r11, {bits}",
+                "or r11, {index}",
                 "jmp {common}",
                 bits = const INDEX_BITS,
                 index = const Index::$name as usize,
-                common = sym through_export,
+                common = sym enter_export,
             )
         })*
     };
 }
 
 cuda::with_table!(export);
+
+/// Defines code that calls `$then` with the number in `r11` as a seventh argument.
+macro_rules! pass_number {
+    ($name:ident, $then:ident) => {
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name() {
+            naked_asm!(
+                ".cfi_startproc",
+                "push r11",
+                ".cfi_adjust_cfa_offset 8",
+                "call {then}",
+                "pop r11",
+                ".cfi_adjust_cfa_offset -8",
+                "ret",
+                ".cfi_endproc",
+                then = sym $then,
+            )
+        }
+    };
+}
+
+pass_number!(enter_export, through_export);
+pass_number!(enter_wrapper, through_wrapper);
 
 /// [`WRAPPERS`] entry points, one every [`WRAPPER_BYTES`].
 #[unsafe(naked)]
@@ -59,14 +82,14 @@ unsafe extern "C" fn wrappers() {
         ".set gpumem_wrapper, 0",
         ".rept {count}",
         "2: endbr64",
-        "mov r9d, offset gpumem_wrapper",
+        "mov r11d, offset gpumem_wrapper",
         "jmp {common}",
         ".org 2b + {bytes}, 0xcc",
         ".set gpumem_wrapper, gpumem_wrapper + 1",
         ".endr",
         count = const WRAPPERS,
         bytes = const WRAPPER_BYTES,
-        common = sym through_wrapper,
+        common = sym enter_wrapper,
     )
 }
 
@@ -97,9 +120,10 @@ fn miss(hook: &Hook, original: Code) -> Code {
 /// A library's constructor may call CUDA before gpumem's has run.
 fn is_wanted(hook: &Hook) -> bool {
     lifecycle::construct();
-    config::get().is_some_and(|config| match hook.is_query() {
-        true => config.settings.device_limit.is_some(),
-        false => config.settings.track_device,
+    config::get().is_some_and(|config| match () {
+        _ if hook.is_for_pool() => pool::is_on(),
+        _ if hook.is_query() => config.settings.device_limit.is_some() || pool::is_on(),
+        _ => config.settings.track_device,
     })
 }
 
@@ -107,7 +131,15 @@ fn unpack(word: u64) -> (usize, &'static Hook) {
     ((word >> INDEX_BITS) as usize, &HOOKS[word as u16 as usize])
 }
 
-unsafe extern "C" fn through_export(a: u64, b: u64, c: u64, d: u64, e: u64, site: u64) -> Status {
+unsafe extern "C" fn through_export(
+    a: u64,
+    b: u64,
+    c: u64,
+    d: u64,
+    e: u64,
+    f: u64,
+    site: u64,
+) -> Status {
     let (caller, hook) = unpack(site);
     let find = || Some([find_original(hook, caller)?.get() as u64, 0]);
     let Some(original) = ORIGINALS.get(site, find).and_then(|[code, _]| Code::new(code as usize))
@@ -115,7 +147,7 @@ unsafe extern "C" fn through_export(a: u64, b: u64, c: u64, d: u64, e: u64, site
         return NO_DEVICE;
     };
     // SAFETY: the program passed these arguments to a function of this name.
-    unsafe { dispatch(Call::new(hook, original, [a, b, c, d, e])) }
+    unsafe { dispatch(Call::new(hook, original, [a, b, c, d, e, f])) }
 }
 
 unsafe extern "C" fn through_wrapper(
@@ -124,12 +156,13 @@ unsafe extern "C" fn through_wrapper(
     c: u64,
     d: u64,
     e: u64,
+    f: u64,
     slot: usize,
 ) -> Status {
     let (original, hook) = unpack(BOUND[slot].load(Acquire));
     // SAFETY: the program passed these arguments to the pointer that stands for this original.
     Code::new(original).map_or(NO_DEVICE, |original| unsafe {
-        dispatch(Call::new(hook, original, [a, b, c, d, e]))
+        dispatch(Call::new(hook, original, [a, b, c, d, e, f]))
     })
 }
 
@@ -147,6 +180,7 @@ fn dispatch(call: Call) -> Status {
     match call.hook.operation {
         _ if !is_wanted(call.hook) => call.forward(),
         _ if call.hook.is_query() => call.answer(),
+        _ if call.hook.is_for_pool() => call.attend(),
         Operation::GetProcAddress => get_proc_address(&call),
         _ => call.observe(),
     }

@@ -7,7 +7,7 @@ use std::arch::naked_asm;
 
 use crate::symbols::{self, HOOKS, Role};
 use crate::sys::{memory, thread};
-use crate::tensorflow::{Library, allocator, execute, graph};
+use crate::tensorflow::{Library, adopt, allocator, execute, graph, pooled};
 
 macro_rules! export {
     ($($name:ident $role:tt)*) => {
@@ -60,7 +60,7 @@ unsafe extern "C" fn save_and_route() {
 }
 
 /// Returns the function to jump to. Wrapped functions take at most four arguments, so a wrapper
-/// gets the library and the original as its fifth and sixth.
+/// gets the library and the original as its fifth and sixth. The constructor takes five.
 unsafe extern "C-unwind" fn route(
     arguments: &mut [usize; 6],
     index: usize,
@@ -68,26 +68,43 @@ unsafe extern "C-unwind" fn route(
 ) -> usize {
     let (role, [first, second, third, ..]) = (HOOKS[index].role, *arguments);
     // Other libraries built on XLA have allocators of the same names. A vtable says whose this is.
-    let owner = match role {
-        // SAFETY: the first argument is an object with virtual functions.
-        Role::Carve | Role::Uncarve | Role::SizeOf | Role::AllocateTensor => unsafe {
-            memory::read(first)
-        },
-        _ => caller,
-    };
-    let (library, original) = Library::original(owner, index);
+    // SAFETY: that argument is an object with virtual functions.
+    let object = role.object().map(|at| (at, unsafe { memory::read(arguments[at]) }));
+    let (library, original) = Library::original(object.map_or(caller, |(_, class)| class), index);
+    let client = object.and_then(|(at, class)| Some((at, pooled::client(arguments[at], class)?)));
+    if let Some((at, client)) = client {
+        if matches!(role, Role::Carve | Role::Stats) {
+            arguments[at] = std::ptr::from_ref(client).addr();
+        } else if let Some(answer) = client.answer(role, second as u64) {
+            arguments[0] = answer as usize;
+            return (give as *const ()).addr();
+        }
+    }
     let mut wrap = |wrapper: *const ()| {
-        arguments[4..].copy_from_slice(&[std::ptr::from_ref(library).addr(), original.get()]);
+        if role != Role::ConstructAllocator {
+            arguments[4] = std::ptr::from_ref(library).addr();
+        }
+        arguments[5] = original.get();
         wrapper.addr()
     };
     match role {
+        Role::Carve if client.is_some() => return wrap(pooled::carve as _),
+        Role::Stats if client.is_some() => return wrap(pooled::stats as _),
         _ if thread::current().is_inside() => {}
         Role::Carve => return wrap(allocator::carve as _),
+        Role::ConstructAllocator => return wrap(adopt::construct as _),
+        // SAFETY: these are the options, and a number in the low half of its register.
+        Role::ChooseAllocator => unsafe { adopt::note_options(library, second, third as u32 as _) },
         Role::AllocateTensor => return wrap(allocator::allocate_tensor as _),
         Role::Annotation => return wrap(execute::annotation as _),
         Role::Execute => return wrap(execute::execute as _),
-        Role::SizeOf if second == 0 => return wrap(allocator::size_of_nothing as _),
-        Role::SizeOf => {}
+        // When a batch is refused, tf.data asks for the size of its null tensor, and the allocator
+        // would crash before the error is raised.
+        Role::SizeOf if second == 0 => {
+            arguments[0] = 0;
+            return (give as *const ()).addr();
+        }
+        Role::SizeOf | Role::RequestedSizeOf | Role::IdOf | Role::Stats | Role::ClearStats => {}
         Role::Uncarve => allocator::uncarve(second),
         // SAFETY: the C API takes these names as C strings.
         Role::NewOperation => unsafe { graph::new_operation(first, second as _, third as _) },
@@ -97,4 +114,8 @@ unsafe extern "C-unwind" fn route(
         Role::TakeGradient => graph::take_gradient(),
     }
     original.get()
+}
+
+extern "C" fn give(answer: usize) -> usize {
+    answer
 }

@@ -67,15 +67,15 @@ pub fn is_overdrawn(inside: &Inside, space: Space, allowed_bytes: u64) -> bool {
     }
 }
 
-/// With a limit that only warns, this is called before a tensor in a slab is entered.
-pub fn check_tensor(inside: &Inside, space: Space, bytes: u64) {
+/// With a limit that only warns, this is called before a block in a slab or in gpumem's pool is entered.
+pub fn check_inside(inside: &Inside, space: Space, kind: Kind, bytes: u64) {
     let fits = tracker::with(inside, |tracker| {
         let fits = tracker.admit(space, bytes);
         tracker.redeem();
         fits
     });
     if fits == Some(false) {
-        warn(inside, space, Kind::Carved, bytes);
+        warn(inside, space, kind, bytes);
     }
 }
 
@@ -108,7 +108,7 @@ pub fn view_by_uuid(
 }
 
 /// Returns whether the space has a limit. The first call for a space works that out.
-fn open(inside: &Inside, space: Space, card_bytes: Option<u64>) -> bool {
+pub fn open(inside: &Inside, space: Space, card_bytes: Option<u64>) -> bool {
     let space = capped_space(space);
     let state = |tracker: &mut Tracker| {
         tracker.caps.get(&space).map(|cap| cap.as_ref().map(|cap| cap.is_measured))

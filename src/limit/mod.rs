@@ -20,6 +20,8 @@ pub struct Refusal {
     pub is_final: bool,
     pub limit: Option<LimitState>,
     pub was_allowed: bool,
+    /// It was gpumem's pool that had no room.
+    pub is_pooled: bool,
     pub largest_hole_bytes: Option<u64>,
 }
 
@@ -36,6 +38,7 @@ impl Refusal {
             is_final: false,
             limit: None,
             was_allowed: false,
+            is_pooled: false,
             largest_hole_bytes: None,
         }
     }
@@ -63,8 +66,15 @@ impl Refusal {
             };
             let limit = self.limit.or_else(|| tracker.limit_state(space).filter(is_binding));
             let failure = tracker.failure(Request { space, kind, stack }, bytes);
-            let failure =
-                Failure { device_free_bytes, largest_hole_bytes, limit, was_allowed, ..failure };
+            let pool = tracker.accounts.usage(space).pool.filter(|_| self.is_pooled);
+            let failure = Failure {
+                device_free_bytes,
+                largest_hole_bytes,
+                limit,
+                was_allowed,
+                pool,
+                ..failure
+            };
             let aborts = limit.is_some() && on_limit() == OnLimit::Abort;
             match self.is_final || aborts {
                 true => tracker.failures.fail(failure),

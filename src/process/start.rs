@@ -14,7 +14,7 @@ use crate::family::{self, Standing};
 use crate::sys::thread::{Inside, Thread};
 use crate::sys::{allocator, kernel, loader, own_heap, stderr};
 use crate::tracker::{self, Tracker};
-use crate::{share, watch};
+use crate::{pool, share, watch};
 
 const MAX_NAME_CHARS: usize = 40;
 
@@ -129,6 +129,7 @@ extern "C" fn in_forked_child() {
         own_heap::start_afresh();
         share::leave_to_parent();
         watch::pools::start_in_child();
+        pool::start_in_child();
         tracker::start_afresh(config);
     }
 }

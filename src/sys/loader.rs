@@ -149,6 +149,20 @@ pub fn hidden_from(caller: usize, name: &CStr) -> Option<Code> {
     })
 }
 
+/// The function that starts at an address, if it is exported under a name with this ending.
+pub fn named(address: usize, ending: &[u8]) -> Option<Code> {
+    let mut info = MaybeUninit::uninit();
+    // SAFETY: dladdr fills the struct when it succeeds, and a name in it is a C string.
+    let is_it = unsafe {
+        libc::dladdr(address as *const c_void, info.as_mut_ptr()) != 0 && {
+            let info = info.assume_init();
+            info.dli_saddr.addr() == address
+                && CStr::from_ptr(info.dli_sname).to_bytes().ends_with(ending)
+        }
+    };
+    Code::new(address).filter(|_| is_it)
+}
+
 /// Loads a library for good, and keeps its names out of the global scope.
 pub fn load(library: &CStr) -> bool {
     // SAFETY: the name ends in a nul.

@@ -42,11 +42,25 @@ pub struct Thread {
     /// Its share of the calls that the tracker counts as begun and not ended.
     pub open_driver_calls: Cell<u64>,
     pub has_pools_turn: Cell<bool>,
+    /// Tells this thread from an earlier one at the same address. It is zero until the pool asks.
+    pub serial: Cell<u64>,
+    pub gpu_options: ZeroedOption<GpuOptions>,
     pub tally: Tally,
     /// Where TensorFlow notes this thread's current op.
     pub annotations: Cell<[usize; 2]>,
     /// The lowest and highest page of this thread's stack that are known to be readable.
     pub stack_pages: Cell<[usize; 2]>,
+}
+
+/// What the user asked of the GPU allocator that TensorFlow is about to make.
+#[derive(Clone, Copy)]
+pub struct GpuOptions {
+    /// Its limit is the user's choice, and not TensorFlow's default.
+    pub limit_is_users: bool,
+    pub chooses_allocator: bool,
+    /// Freed tensors wait for kernels that TensorFlow tracks by itself.
+    pub is_timestamped: bool,
+    pub may_retry: bool,
 }
 
 /// A thread's count of the heap, for the host limit.
@@ -191,25 +205,29 @@ pub struct Inside {
     pub thread: &'static Thread,
     errno: c_int,
     cancel_state: c_int,
+    was_inside: bool,
 }
 
 impl Inside {
     /// `None` if the thread is inside already, as when a signal handler interrupts a hook.
     pub fn enter() -> Option<Self> {
-        let thread = current();
-        if thread.inside.replace(true) {
-            return None;
-        }
-        let mut cancel_state = 0;
+        (!current().is_inside()).then(Self::again)
+    }
+
+    /// For a call that only gpumem can answer. If the thread is inside already, it was gpumem that
+    /// called TensorFlow, which it does with no lock held.
+    pub fn again() -> Self {
+        let (thread, mut cancel_state) = (current(), 0);
+        let was_inside = thread.inside.replace(true);
         // SAFETY: the pointer is to a local.
         unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut cancel_state) };
-        Some(Self { thread, errno: kernel::errno(), cancel_state })
+        Self { thread, errno: kernel::errno(), cancel_state, was_inside }
     }
 }
 
 impl Drop for Inside {
     fn drop(&mut self) {
-        self.thread.inside.set(false);
+        self.thread.inside.set(self.was_inside);
         kernel::set_errno(self.errno);
         // SAFETY: the state came from libc, and the pointer is to a field.
         unsafe { pthread_setcancelstate(self.cancel_state, &mut self.cancel_state) };

@@ -9,7 +9,7 @@ use gpumem_settings::OnLimit;
 use super::Library;
 use crate::limit::host::{self, Purpose};
 use crate::limit::{self, Refusal, device};
-use crate::symbols::{Helper, Role};
+use crate::symbols::Role;
 use crate::sys::thread::{self, Inside};
 use crate::tracker::{self, Request, Tracker};
 
@@ -24,11 +24,17 @@ pub struct Attributes {
     retry_on_failure: u8,
 }
 
+impl Attributes {
+    pub fn is_needed(&self) -> bool {
+        self.retry_on_failure != 0
+    }
+}
+
 /// Sets a thread's slot until it is dropped, which a C++ exception does too.
-struct Marked<T: Copy + 'static>(&'static Cell<T>, T);
+pub(super) struct Marked<T: Copy + 'static>(&'static Cell<T>, T);
 
 impl<T: Copy> Marked<T> {
-    fn new(slot: &'static Cell<T>, value: T) -> Self {
+    pub fn new(slot: &'static Cell<T>, value: T) -> Self {
         Self(slot, slot.replace(value))
     }
 }
@@ -53,7 +59,7 @@ pub unsafe extern "C-unwind" fn carve(
     // SAFETY: these are the arguments that TensorFlow passed.
     let mut address = unsafe { original(this, alignment, bytes, attributes) };
     drop(marked);
-    let has_failed = address == 0 && bytes != 0 && attributes.retry_on_failure != 0;
+    let has_failed = address == 0 && bytes != 0 && attributes.is_needed();
     // SAFETY: `this` is an allocator of this library, which is no longer inside `AllocateRaw`.
     unsafe {
         if thread.took_slab.take() || has_failed {
@@ -86,12 +92,6 @@ pub fn uncarve(address: usize) {
     }
 }
 
-/// When a batch is refused, tf.data asks for the size of its null tensor, and the allocator would
-/// crash before the error is raised.
-pub extern "C" fn size_of_nothing() -> usize {
-    0
-}
-
 /// The limits that are held against tensors and not against their slabs.
 fn is_within_limits(allocator: Allocator, bytes: usize) -> bool {
     let only_warns = limit::on_limit() == OnLimit::Warn && device::is_on();
@@ -113,7 +113,7 @@ fn is_within_limits(allocator: Allocator, bytes: usize) -> bool {
         Some((space, _)) if only_warns => {
             Inside::enter()
                 .iter()
-                .for_each(|inside| device::check_tensor(inside, space, bytes as u64));
+                .for_each(|inside| device::check_inside(inside, space, Kind::Carved, bytes as u64));
             true
         }
         _ => true,
@@ -174,7 +174,7 @@ unsafe fn note_limit(library: &Library, this: usize) -> Option<()> {
     let mut stats = [0u64; STATS_WORDS];
     // SAFETY: the result is returned through a hidden first argument, and needs no destructor.
     unsafe {
-        library.helper::<unsafe extern "C" fn(*mut u64, usize)>(Helper::GetStats)?(
+        library.hooked::<unsafe extern "C" fn(*mut u64, usize)>(Role::Stats)?(
             stats.as_mut_ptr(),
             this,
         )
@@ -182,6 +182,7 @@ unsafe fn note_limit(library: &Library, this: usize) -> Option<()> {
     tracker::enter(|tracker| {
         let space = tracker.slabs.space_of(Allocator(this))?;
         let usage = tracker.accounts.usage(space);
+        usage.tensor_limit_is_users = tracker.slabs.limit_is_users(Allocator(this));
         // A limit below what the slabs hold is that of one of several allocators, or is misread.
         let is_credible = |limit: &u64| (usage.levels.get(Gauge::Slabs)..1 << 48).contains(limit);
         usage.tensor_limit_bytes = Some(stats[STATS_LIMIT]).filter(is_credible);

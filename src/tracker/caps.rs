@@ -1,5 +1,6 @@
 //! What the process holds against its device and pinned limits.
 
+use gpumem_ledger::Pool;
 use gpumem_record::{Gauge, LimitState, Space};
 
 use super::Tracker;
@@ -14,7 +15,7 @@ pub struct Cap {
     pub overhead_bytes: u64,
     pub is_measured: bool,
     pub has_warned: bool,
-    /// The limit only warns, so it is held against tensors and not the slab that TensorFlow takes.
+    /// The limit only warns, so it is held against tensors and not their slab or pool.
     only_warns: bool,
 }
 
@@ -97,7 +98,15 @@ impl Tracker {
             _ => 0,
         };
         let levels = self.accounts.levels(space);
-        let waived_bytes = if cap.only_warns { levels.free_in_slabs() } else { 0 };
+        let waived_bytes = match space {
+            Space::Device(device) if cap.only_warns => {
+                let in_pool =
+                    self.cuda.idle_bytes(Pool::own(device)).min(levels.get(Gauge::PoolIdle));
+                levels.free_in_slabs() + in_pool
+            }
+            _ if cap.only_warns => levels.free_in_slabs(),
+            _ => 0,
+        };
         levels.reserved() - waived_bytes + managed_bytes + cap.overhead_bytes + cap.pending_bytes
     }
 }

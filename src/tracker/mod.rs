@@ -14,6 +14,7 @@ use gpumem_ledger::{
     Slabs, Stages,
 };
 use gpumem_record::{Coverage, Process, PythonFrameId, Record, Space};
+use gpumem_settings::PoolMode;
 
 mod caps;
 mod entries;
@@ -159,6 +160,8 @@ impl Tracker {
                 host_tracked: settings.track_host,
                 device_tracked: settings.track_device,
                 sample_bytes: settings.sample_bytes,
+                pool_headroom_bytes: Some(settings.pool_headroom_bytes),
+                pool_is_on: settings.pool != PoolMode::Off,
                 retention_is_known: allocator::is_glibcs(),
                 ..Coverage::default()
             },

@@ -73,6 +73,7 @@ fn work_until_exit() -> Option<()> {
                 devices.into_iter().for_each(|device| super::device::read(&inside, device));
                 next_reading = began + began.elapsed() * READ_SPACING;
             }
+            crate::pool::upkeep::settle_if_at_rest(&inside);
             super::poll(&inside);
             trimmer.iter_mut().for_each(|trimmer| trimmer.tick(&inside));
             Some(())

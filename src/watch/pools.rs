@@ -54,16 +54,17 @@ pub fn refresh_idle(inside: &Inside, space: Space) {
     for_each_idle(inside, space, |_| {});
 }
 
-/// Makes a space's pools give back what they can.
-pub fn trim(inside: &Inside, space: Space) {
-    for_each_idle(inside, space, driver::trim_pool);
+/// Makes a space's pools give back what they can. Returns whether any was idle.
+pub fn trim(inside: &Inside, space: Space) -> bool {
+    for_each_idle(inside, space, driver::trim_pool)
 }
 
-fn for_each_idle(inside: &Inside, space: Space, change: impl Fn(Pool)) {
+fn for_each_idle(inside: &Inside, space: Space, change: impl Fn(Pool)) -> bool {
     let _turn = Turn::take();
-    for pool in tracker::with(inside, |tracker| tracker.cuda.idle_pools(space)).unwrap_or_default()
-    {
+    let pools = tracker::with(inside, |tracker| tracker.cuda.idle_pools(space)).unwrap_or_default();
+    for &pool in &pools {
         change(pool);
         refresh(inside, pool, |tracker| tracker.publish_claims());
     }
+    !pools.is_empty()
 }

@@ -34,11 +34,7 @@ impl clap::Args for Variables {
                 .value_parser(value_parser!(OsString))
                 .allow_hyphen_values(true)
                 .help(variable.help)
-                .help_heading(if variable.is_reserved() {
-                    "Checked, with no effect in this version"
-                } else {
-                    "Settings"
-                })
+                .help_heading("Settings")
         }))
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpumem_record::{
-    Failure, Gauge, Holder, Kind, Levels, Peak, Record, Space, Tensor, Totals, Usage,
+    Failure, Gauge, Holder, Kind, Levels, Moment, Peak, Record, Space, Tensor, Totals, Usage,
 };
 
 use crate::callsites::Callsites;
@@ -154,6 +154,10 @@ impl Accounts {
         for peak in self.spaces.values_mut().filter_map(|meter| meter.usage.peak.as_mut()) {
             self.steps.complete(&mut peak.moment);
         }
+    }
+
+    pub fn moment(&self, now_ns: u64) -> Moment {
+        self.steps.moment(now_ns)
     }
 
     /// Describes a request that has just failed.

@@ -16,6 +16,13 @@ pub struct Context(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Pool(pub u64);
 
+impl Pool {
+    /// Stands for gpumem's own pool. No handle of the driver's has the top bit.
+    pub fn own(device: u32) -> Self {
+        Self(1 << 63 | u64::from(device))
+    }
+}
+
 /// A handle from `cuMemCreate`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct MemoryHandle(pub u64);
@@ -141,10 +148,15 @@ impl CudaBlocks {
         self.pools.get(&pool).map(|pool| pool.space)
     }
 
+    /// The driver's pools that hold more than is live in them.
     pub fn idle_pools(&self, space: Space) -> Vec<Pool> {
         let is_idle =
             |usage: &PoolUse| usage.space == space && usage.reserved_bytes > usage.live_bytes;
-        self.pools.iter().filter(|(_, usage)| is_idle(usage)).map(|(&pool, _)| pool).collect()
+        self.pools
+            .iter()
+            .filter(|(pool, usage)| is_idle(usage) && **pool != Pool::own(pool.0 as u32))
+            .map(|(&pool, _)| pool)
+            .collect()
     }
 
     pub fn idle_bytes(&self, pool: Pool) -> u64 {

@@ -17,6 +17,8 @@ pub struct Slabs {
     /// Each slab's owner and end, by its start.
     ranges: BTreeMap<u64, (Allocator, u64)>,
     tensors: Map<u64, Charge>,
+    /// The allocators that gpumem's pool could serve, and whether the user chose each one's limit.
+    poolable: Map<Allocator, bool>,
 }
 
 impl Slabs {
@@ -26,6 +28,14 @@ impl Slabs {
 
     pub fn space_of(&self, allocator: Allocator) -> Option<Space> {
         self.spaces.get(&allocator).copied()
+    }
+
+    pub fn set_poolable(&mut self, allocator: Allocator, limit_is_users: bool) {
+        self.poolable.insert(allocator, limit_is_users);
+    }
+
+    pub fn limit_is_users(&self, allocator: Allocator) -> Option<bool> {
+        self.poolable.get(&allocator).copied()
     }
 
     pub fn add_range(&mut self, allocator: Allocator, start: u64, bytes: u64) {

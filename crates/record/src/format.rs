@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use crate::{LabelId, Point, Record};
 
 /// The version that this build writes, and the newest that it reads.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 const MAGIC: &[u8; 8] = b"GPUMEMRC";
 const HEADER_BYTES: usize = 24;
@@ -40,7 +40,7 @@ pub fn decode(mut source: impl Read) -> Result<Record, FormatError> {
     let (checksum, fields) = fields.split_first_chunk().ok_or(FormatError::Truncated)?;
     let length = u64::from_le_bytes(*fields.first_chunk().ok_or(FormatError::Truncated)?);
     match u32::from_le_bytes(*version) {
-        VERSION => {}
+        1..=VERSION => {}
         0 => return Err(FormatError::NotARecord),
         newer => return Err(FormatError::Newer(newer)),
     }

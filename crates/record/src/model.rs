@@ -1,6 +1,6 @@
 //! What a record holds.
 //!
-//! Structs are encoded by position. Within a format version a field may only be appended, with
+//! Structs are encoded by position. A field may only be appended, with
 //! `#[serde(default)]`; docs/record-format.md has the rules.
 
 use std::collections::BTreeMap;
@@ -71,6 +71,11 @@ pub struct Coverage {
     pub trimmed_bytes: u64,
     /// Anything else that limited what could be seen, as sentences.
     pub gaps: Vec<String>,
+    #[serde(default)]
+    pub pool_is_on: bool,
+    /// `GPUMEM_POOL_HEADROOM`, whether or not the pool was on.
+    #[serde(default)]
+    pub pool_headroom_bytes: Option<u64>,
 }
 
 /// A kind of memory. Devices are numbered as the process saw them.

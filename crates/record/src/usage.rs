@@ -26,6 +26,42 @@ pub struct Usage {
     pub tensor_limit_bytes: Option<u64>,
     pub rest: Option<Rest>,
     pub limit: Option<LimitState>,
+    /// Whether the user chose `tensor_limit_bytes`. `None` unless gpumem's pool could serve that
+    /// allocator.
+    #[serde(default)]
+    pub tensor_limit_is_users: Option<bool>,
+    #[serde(default)]
+    pub pool: Option<PoolState>,
+}
+
+/// gpumem's own pool.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PoolState {
+    pub live_bytes: u64,
+    pub reserved_bytes: u64,
+    pub peak_live_bytes: u64,
+    pub peak_reserved_bytes: u64,
+    pub largest_free_bytes: u64,
+    /// False if it carves plain slabs.
+    pub maps_pages: bool,
+    /// It stands in for TensorFlow's slab.
+    pub serves_tensors: bool,
+    pub calls: PoolCalls,
+    /// When it last made one of the slow calls.
+    pub last_call: Moment,
+}
+
+/// The driver calls that a pool has made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PoolCalls {
+    pub allocations: u64,
+    pub releases: u64,
+    /// To reserve addresses, map, unmap and grant access.
+    pub maps: u64,
+    /// Those that block until the device has caught up.
+    pub waits: u64,
+    /// To record, query and follow events, none of which blocks.
+    pub events: u64,
 }
 
 /// One of gpumem's limits, and what stood against it at some moment.
@@ -122,6 +158,9 @@ pub struct Failure {
     pub limit: Option<LimitState>,
     /// The limit only warns, so the request was served.
     pub was_allowed: bool,
+    /// gpumem's pool, if that is what had no room.
+    #[serde(default)]
+    pub pool: Option<PoolState>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -134,6 +173,15 @@ pub struct Holder {
 impl Usage {
     pub fn history(&self, gauge: Gauge) -> &[Point] {
         self.histories.get(gauge as usize).map_or(&[], Vec::as_slice)
+    }
+}
+
+impl PoolCalls {
+    /// All but those for events.
+    pub fn slow(&self) -> u64 {
+        [self.releases, self.maps, self.waits]
+            .into_iter()
+            .fold(self.allocations, u64::saturating_add)
     }
 }
 

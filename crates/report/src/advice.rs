@@ -3,7 +3,7 @@
 use gpumem_record::{KERAS_STEP_FUNCTIONS, Space, Trace};
 
 use crate::blame::{Culprit, Frame};
-use crate::failure::Cause;
+use crate::failure::{Cause, Setting};
 use crate::finding::{Detail, Finding, Verdict};
 use crate::parts::Part;
 use crate::site::Site;
@@ -13,20 +13,29 @@ use crate::{pipeline, words};
 const MANY_TRACES: u64 = 8;
 /// Parts of the names of the functions that make Python's numbers from an array's.
 const NUMBER_MAKERS: &[&str] = &["PyFloat_From", "PyLong_From", "tolist", "ToList", "PyList_New"];
+const RAISE_LIMIT: &str =
+    "Raise memory_limit in tf.config.set_logical_device_configuration, or shrink the batch.";
 
 pub(crate) fn on(finding: &Finding) -> Option<String> {
     let line = match (&finding.detail, finding.part) {
         (Detail::Shortage(shortage), _) => match shortage.cause {
+            Cause::Growth => return on_site(finding),
+            _ if shortage.pool_would_fit() == Some(true) => "Set GPUMEM_POOL=on.",
+            _ if shortage.setting == Some(Setting::Headroom) => {
+                "Lower GPUMEM_POOL_HEADROOM, or shrink the batch."
+            }
+            _ if shortage.setting == Some(Setting::MemoryLimit) => RAISE_LIMIT,
+            Cause::Fragmentation if finding.record.coverage.pool_is_on => {
+                "Use fewer sizes (pad or bucket)."
+            }
             Cause::Fragmentation => {
                 "Use fewer sizes (pad or bucket), or set TF_GPU_ALLOCATOR=cuda_malloc_async."
             }
-            Cause::NeverClaimed => {
-                "Raise memory_limit in tf.config.set_logical_device_configuration, or shrink the batch."
-            }
+            Cause::NeverClaimed => RAISE_LIMIT,
             Cause::TooLarge if finding.site()?.stack.tags.kind.is_tensor() => {
                 "Shrink the batch, or this tensor."
             }
-            Cause::TooLarge | Cause::Growth => return on_site(finding),
+            Cause::TooLarge => return on_site(finding),
         },
         (_, Some(Part::FreedButKept)) => {
             "glibc keeps these freed pages. Set GPUMEM_TRIM=on, or call malloc_trim(0)."

@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use gpumem_record::{Failure, Gauge, Kind, Space};
+use gpumem_record::{Failure, Gauge, Kind, Space, Usage};
 use serde::Serialize;
 
 use crate::finding::{Detail, Finding, Share, Verdict};
 use crate::series::Axis;
 use crate::site::Site;
 use crate::subject::Subject;
-use crate::{group, growing, parts, steps};
+use crate::{group, growing, parts, pool, steps};
 
 /// Parts of the names of functions that ask for memory which they can do without.
 const PROBERS: &[&str] = &["ScratchAllocator", "RedzoneAllocator", "Autotun", "AlgorithmPicker"];
@@ -38,9 +38,45 @@ pub(crate) struct Shortage<'a> {
     pub free_bytes: Option<u64>,
     /// What the device had free outside TensorFlow's slabs, if the request was for those.
     pub unclaimed_bytes: Option<u64>,
+    /// The room that gpumem's pool would have had, if it was off.
+    pub pool_room_bytes: Option<u64>,
+    /// The setting that left gpumem's pool no room, if the device had some.
+    pub setting: Option<Setting>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Setting {
+    MemoryLimit,
+    Headroom,
 }
 
 impl Shortage<'_> {
+    pub fn pool_would_fit(&self) -> Option<bool> {
+        self.pool_room_bytes.map(|room_bytes| room_bytes >= self.failure.bytes)
+    }
+
+    /// gpumem's pool has what is left after its headroom, up to the user's own limit.
+    fn narrow_to_pool(&mut self, subject: &Subject, usage: &Usage) {
+        let (failure, all_free_bytes) = (self.failure, self.free_bytes.unwrap_or(0));
+        let headroom_bytes =
+            subject.record.coverage.pool_headroom_bytes.filter(|_| failure.limit.is_none());
+        let less_headroom =
+            |bytes: Option<u64>| Some(bytes?.saturating_sub(headroom_bytes.unwrap_or(0)));
+        (self.budget_bytes, self.free_bytes) =
+            (less_headroom(self.budget_bytes), less_headroom(self.free_bytes));
+        let is_short = self.free_bytes < Some(failure.bytes);
+        self.setting = (is_short && all_free_bytes >= failure.bytes).then_some(Setting::Headroom);
+        if let Some(limit_bytes) =
+            usage.tensor_limit_bytes.filter(|_| self.requester.stack.tags.kind.is_tensor())
+        {
+            let free_bytes = limit_bytes.saturating_sub(failure.levels.get(Gauge::Tensors));
+            if free_bytes < failure.bytes && !is_short {
+                (self.budget_bytes, self.free_bytes) = (Some(limit_bytes), Some(free_bytes));
+                self.setting = Some(Setting::MemoryLimit);
+            }
+        }
+    }
+
     pub fn fate(&self) -> &'static str {
         if self.failure.was_allowed { "passed the limit" } else { "was refused" }
     }
@@ -87,7 +123,14 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
         budget_bytes: capacity_bytes,
         free_bytes: outside_bytes.map(|free| free.saturating_add(levels.get(Gauge::PoolIdle))),
         unclaimed_bytes: None,
+        pool_room_bytes: outside_bytes.and_then(|free| {
+            pool::room_bytes(subject.record, space, requester.stack.tags.kind, failure, free)
+        }),
+        setting: None,
     };
+    if let Some(usage) = usage.filter(|_| failure.pool.is_some()) {
+        shortage.narrow_to_pool(subject, usage);
+    }
     if in_slabs {
         // A slab that may still grow can have what is below its limit and free on the device.
         let slab_bytes = levels.get(Gauge::Slabs);
@@ -105,8 +148,9 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
     let could_ever_fit = shortage.budget_bytes.is_none_or(|budget| bytes <= budget);
     let grown = grown(subject, failure, space).filter(|_| could_ever_fit);
     let holders = holders(subject, failure);
+    let has_holes = in_slabs || failure.pool.is_some_and(|pool| !pool.maps_pages);
     shortage.cause = match () {
-        _ if in_slabs && free_bytes >= bytes && is_telling(free_bytes, shortage.budget_bytes) => {
+        _ if has_holes && free_bytes >= bytes && is_telling(free_bytes, shortage.budget_bytes) => {
             Cause::Fragmentation
         }
         _ if grown.is_some() => Cause::Growth,

@@ -7,7 +7,7 @@ use crate::blame::Frame;
 use crate::finding::{Detail, Finding, Share, Verdict, error_bytes};
 use crate::processes::Joint;
 use crate::site::{self, Site};
-use crate::{Report, advice, parts, steps, words};
+use crate::{Report, advice, parts, pool, steps, words};
 
 const SCHEMA: u32 = 1;
 
@@ -93,6 +93,7 @@ fn figures(of: Space, joint: &Joint) -> Value {
         "capacity_bytes": usage.capacity.map(|capacity| capacity.bytes),
         "limit_bytes": usage.limit.map(|limit| limit.bytes),
         "tensor_limit_bytes": usage.tensor_limit_bytes,
+        "pool": usage.pool.map(|state| pool::json(joint.largest, &state)),
         "parts": Map::from_iter(parts.iter().map(|&(part, bytes)| (name(part), bytes.into()))),
         "parts_total_bytes": parts.iter().map(|part| part.1).fold(0, u64::saturating_add),
         "parts_pid": joint.largest.process.pid,
@@ -161,6 +162,8 @@ fn detail(finding: &Finding) -> Value {
                 "free_bytes": shortage.free_bytes,
                 "largest_hole_bytes": failure.largest_hole_bytes,
                 "unclaimed_bytes": shortage.unclaimed_bytes,
+                "pool_would_fit": shortage.pool_would_fit(),
+                "pool_room_bytes": shortage.pool_room_bytes,
                 "limit": failure.limit.map(|limit| json!({
                     "variable": words::limit_variable(finding.space),
                     "bytes": limit.bytes,

@@ -13,6 +13,7 @@ mod names;
 mod notes;
 mod parts;
 mod pipeline;
+mod pool;
 mod processes;
 mod retained;
 mod series;

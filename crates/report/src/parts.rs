@@ -136,7 +136,18 @@ pub(crate) fn room(record: &Record, space: Space, kind: Kind) -> Option<(u64, Bo
             let unused_bytes = limit_bytes.saturating_sub(levels.get(Gauge::Slabs));
             levels.free_in_slabs().saturating_add(outside_bytes.min(unused_bytes))
         }
-        Kind::Tensor => outside_bytes.saturating_add(levels.get(Gauge::PoolIdle)),
+        Kind::Tensor => {
+            let headroom_bytes = record
+                .coverage
+                .pool_headroom_bytes
+                .filter(|_| usage.pool.is_some() && bound == Bound::Device);
+            let limit_bytes =
+                usage.tensor_limit_bytes.filter(|_| usage.pool.is_some()).unwrap_or(u64::MAX);
+            let room_bytes = outside_bytes.saturating_add(levels.get(Gauge::PoolIdle));
+            room_bytes
+                .saturating_sub(headroom_bytes.unwrap_or(0))
+                .min(limit_bytes.saturating_sub(levels.get(Gauge::Tensors)))
+        }
         _ => outside_bytes,
     };
     Some((bytes, bound))

@@ -27,7 +27,13 @@ const LARGEST_HEAP_BLOCK_BYTES: f64 = (32 << 20) as f64;
 const MAX_LINES: usize = 3;
 
 pub(crate) fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
-    subject.record.spaces.keys().filter_map(|&space| in_space(subject, space)).collect()
+    // A pool that stands in for TensorFlow's slab is no more a finding than the slab is.
+    let spaces = subject
+        .record
+        .spaces
+        .iter()
+        .filter(|(_, usage)| usage.pool.is_none_or(|pool| !pool.serves_tensors));
+    spaces.filter_map(|(&space, _)| in_space(subject, space)).collect()
 }
 
 fn in_space<'a>(subject: &Subject<'a>, space: Space) -> Option<Finding<'a>> {

@@ -33,6 +33,16 @@ pub enum ReportTo {
     File(PathBuf),
 }
 
+/// What gpumem's pool serves.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PoolMode {
+    Off,
+    /// Tensors and stream-ordered calls.
+    On,
+    /// Plain `cudaMalloc` too.
+    All,
+}
+
 /// Everything the environment asks of gpumem.
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -48,10 +58,12 @@ pub struct Settings {
     pub pinned_limit: Option<Limit>,
     pub on_limit: OnLimit,
     pub group: Option<OsString>,
+    pub pool: PoolMode,
+    pub pool_headroom_bytes: u64,
     pub trim: bool,
     suppress: Option<PathBuf>,
     log: Targets,
-    /// Misspelt names, and settings that this version does not act on.
+    /// Misspelt names, and settings that are unlikely to be meant.
     pub warnings: Vec<String>,
 }
 
@@ -78,6 +90,8 @@ impl Default for Settings {
             pinned_limit: None,
             on_limit: OnLimit::Fail,
             group: None,
+            pool: PoolMode::Off,
+            pool_headroom_bytes: 256 << 20,
             trim: false,
             suppress: None,
             log: Targets::new().with_default(Level::WARN),
@@ -104,9 +118,9 @@ impl Settings {
                 None => settings.warnings.push(unknown_name(&name.to_string_lossy())),
             }
         }
-        // A limit needs its space's ledger, whatever `GPUMEM_TRACK` says.
+        // A limit or the pool needs its space's ledger, whatever `GPUMEM_TRACK` says.
         let limits_device = settings.device_limit.is_some() || settings.pinned_limit.is_some();
-        settings.track_device |= limits_device;
+        settings.track_device |= limits_device || settings.pool != PoolMode::Off;
         settings.track_host |= settings.host_limit.is_some() || settings.trim;
         if settings.group.is_some() && !limits_device && settings.host_limit.is_none() {
             settings
@@ -165,13 +179,13 @@ mod tests {
     }
 
     #[test]
-    fn a_setting_without_effect_says_so_only_when_switched_on() {
+    fn switches_have_several_spellings() {
         for on in ["1", "ON", "True", "yes"] {
-            assert!(read("GPUMEM_POOL", on).unwrap().warnings[0].contains("no effect"));
+            assert_eq!(read("GPUMEM_POOL", on).unwrap().pool, PoolMode::On);
             assert!(read("GPUMEM_TRIM", on).unwrap().trim);
         }
         for off in ["0", "Off", "FALSE", "no"] {
-            assert!(read("GPUMEM_POOL", off).unwrap().warnings.is_empty());
+            assert_eq!(read("GPUMEM_POOL", off).unwrap().pool, PoolMode::Off);
             assert!(!read("GPUMEM_TRIM", off).unwrap().trim);
         }
     }

@@ -216,6 +216,13 @@ fn failure(finding: &Finding, shortage: &Shortage) -> Vec<String> {
     ];
     let figures: Vec<_> = figures.into_iter().flatten().collect();
     lines.extend((!figures.is_empty()).then(|| figures.join("; ")));
+    lines.extend(shortage.pool_room_bytes.map(|room_bytes| {
+        let gap = size(room_bytes.abs_diff(failure.bytes) as f64);
+        match room_bytes >= failure.bytes {
+            true => format!("gpumem's pool would have fitted this request, with {gap} to spare"),
+            false => format!("gpumem's pool would not have fitted this request: it is {gap} short"),
+        }
+    }));
     lines
         .extend(finding.shares.iter().take(MAX_HOLDERS).map(|share| holder("live: ", share, true)));
     lines

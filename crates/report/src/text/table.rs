@@ -4,7 +4,7 @@ use gpumem_record::Space;
 
 use super::COLUMNS;
 use crate::words::{self, count, size};
-use crate::{Report, parts};
+use crate::{Report, parts, pool};
 
 const MAX_SPACES: usize = 6;
 const MAX_ITEMISED: usize = 2;
@@ -19,6 +19,10 @@ impl Report<'_> {
         let top = self.findings.first().map(|finding| finding.space);
         spaces.sort_by_key(|&space| (Some(space) != top, space != Space::Host));
         let itemised = spaces[..MAX_ITEMISED.min(spaces.len())].to_vec();
+        let pooled = spaces
+            .iter()
+            .copied()
+            .find(|space| self.spaces[space].largest.spaces[space].pool.is_some());
         let hidden = spaces.split_off(MAX_SPACES.min(spaces.len())).len();
         spaces.sort();
 
@@ -42,6 +46,8 @@ impl Report<'_> {
                 format!("{} {}", part.name(), words::number(bytes as f64 / MIB))
             });
             lines.extend(wrap(parts.filter(|_| itemised.contains(&space))));
+            let pool = joint.largest.spaces[&space].pool.filter(|_| pooled == Some(space));
+            lines.extend(pool.iter().flat_map(|state| pool::lines(joint.largest, state)));
         }
         lines.extend((hidden > 0).then(|| format!("and {}", count(hidden as f64, "more space"))));
         if !lines.is_empty() {

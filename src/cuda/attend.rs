@@ -1,0 +1,208 @@
+//! Calls that allocate nothing, but that gpumem's pool must know of or answer.
+
+use std::sync::Once;
+
+use gpumem_ledger::{Context, Pool};
+
+use super::call::Succeeded;
+use super::pooled::leave_to_driver;
+use super::{Call, Operation, SUCCESS, Status};
+use crate::driver::memory::{LOCATION_DEVICE, PageKind};
+use crate::driver::streams::Stream;
+use crate::pool::blocks::{self, Block, Owner};
+use crate::pool::gates::CAPTURES;
+use crate::pool::{self, upkeep};
+use crate::sys::thread::{self, Inside};
+use crate::{config, driver};
+
+const PEER_ACCESS_ALREADY_ENABLED: Status = 704;
+const ACCESS_ENTRY_BYTES: usize = 12;
+
+/// `CUmemPool_attribute`. Those up to the first say how freed blocks may be reused.
+const LAST_REUSE_RULE: u32 = 3;
+const RESERVED: u32 = 5;
+const PEAK_RESERVED: u32 = 6;
+const USED: u32 = 7;
+const PEAK_USED: u32 = 8;
+
+/// `CUpointer_attribute`.
+const CONTEXT: u32 = 1;
+const CAN_BE_EXPORTED: u32 = 10;
+const RANGE_START: u32 = 11;
+const RANGE_BYTES: u32 = 12;
+const POOL: u32 = 17;
+
+impl Call {
+    pub fn attend(&self) -> Status {
+        use Operation::*;
+        let [first, second, third, fourth, ..] = self.arguments;
+        let is_capturing = || {
+            inside(|_| Stream::new(first, self.hook.is_per_thread()).is_capturing()) == Some(true)
+        };
+        match self.hook.operation {
+            _ if thread::current().is_inside() => self.forward(),
+            Synchronize => self.forward_then(|_| upkeep::note_synchronised()),
+            BeginCapture => {
+                CAPTURES.close();
+                let status = self.forward();
+                (status != SUCCESS).then(|| CAPTURES.open());
+                status
+            }
+            // A capture that was spoilt ends with an error.
+            EndCapture => {
+                let (was_capturing, status) = (is_capturing(), self.forward());
+                (status == SUCCESS || was_capturing && !is_capturing()).then(|| CAPTURES.open());
+                status
+            }
+            DestroyStream => {
+                pool::forget_handles();
+                let was_capturing = CAPTURES.is_closed() && is_capturing();
+                self.forward_then(|_| _ = was_capturing.then(|| CAPTURES.open()))
+            }
+            TakeUnseen => self.with_room(|| self.forward()),
+            EnablePeer => match self.forward() {
+                status @ (SUCCESS | PEER_ACCESS_ALREADY_ENABLED) => inside(|inside| {
+                    share(
+                        inside,
+                        driver::device_of_context(Context(first))?,
+                        driver::current_device(),
+                    )
+                    .err()
+                })
+                .unwrap_or(status),
+                status => status,
+            },
+            SetPoolAccess => {
+                let mut refusal = None;
+                let status = self
+                    .forward_then(|done| refusal = inside(|inside| self.share_pool(inside, done)));
+                refusal.unwrap_or(status)
+            }
+            SetPoolAttribute => {
+                self.forward_then(|done| _ = inside(|inside| self.set_attribute(inside, done)))
+            }
+            AskPoolAttribute => {
+                self.forward_then(|done| _ = inside(|inside| self.add_figure(inside, done)))
+            }
+            AskRange => block_around(third).map_or_else(
+                || self.forward(),
+                |block| {
+                    self.give(0, block.address);
+                    self.give(1, block.bytes());
+                    SUCCESS
+                },
+            ),
+            AskPointer => self.forward_then(|done| {
+                block_around(third)
+                    .into_iter()
+                    .for_each(|block| describe(done, block, second as u32, first))
+            }),
+            AskPointers => self.forward_then(|done| {
+                for (block, index) in
+                    block_around(fourth).into_iter().cycle().zip(0..first as u32 as usize)
+                {
+                    describe(done, block, done.read(1, 4 * index), done.read(2, 8 * index));
+                }
+            }),
+            Export => block_around(second).map_or_else(|| self.forward(), refuse_export),
+            _ => self.forward(),
+        }
+    }
+
+    /// Returns the status to fail with, if any.
+    fn share_pool(&self, inside: &Inside, done: Succeeded) -> Option<Status> {
+        let device = driver::owner_of_default_pool(Pool(self.arguments[0]))?;
+        let entries = (0..self.arguments[2] as usize).map(|index| {
+            [0, 4, 8].map(|field| done.read::<u32>(1, index * ACCESS_ENTRY_BYTES + field))
+        });
+        let mut peers = entries
+            .filter(|&[kind, peer, flags]| kind == LOCATION_DEVICE && peer != device && flags != 0);
+        if PageKind::of(device).is_some() {
+            return peers.find_map(|[_, peer, _]| share(inside, device, peer).err());
+        }
+        peers.next()?;
+        leave_to_driver(device);
+        (blocks::with(|blocks| blocks.tally(device, Owner::Ordered).live_bytes) > 0)
+            .then(|| refuse_peer(device))
+    }
+
+    fn set_attribute(&self, inside: &Inside, done: Succeeded) -> Option<()> {
+        let device = driver::owner_of_default_pool(Pool(self.arguments[0]))?;
+        match self.arguments[1] as u32 {
+            ..=LAST_REUSE_RULE if done.read::<u32>(2, 0) == 0 => leave_to_driver(device),
+            PEAK_RESERVED => upkeep::reset_peak_reserved(inside, device),
+            PEAK_USED => blocks::with(|blocks| blocks.tally(device, Owner::Ordered).reset_peak()),
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// The driver's own figure is for whatever the pool passed on to it.
+    fn add_figure(&self, inside: &Inside, done: Succeeded) -> Option<()> {
+        let attribute = Some(self.arguments[1] as u32)
+            .filter(|number| (RESERVED..=PEAK_USED).contains(number))?;
+        let figures =
+            upkeep::figures(inside, driver::owner_of_default_pool(Pool(self.arguments[0]))?)?;
+        let bytes = match attribute {
+            RESERVED => figures.reserved_bytes,
+            PEAK_RESERVED => figures.peak_reserved_bytes,
+            USED => figures.used_bytes,
+            _ => figures.peak_used_bytes,
+        };
+        done.write(2, 0, done.read::<u64>(2, 0).saturating_add(bytes));
+        Some(())
+    }
+}
+
+fn inside<T>(work: impl FnOnce(&Inside) -> Option<T>) -> Option<T> {
+    work(&Inside::enter()?)
+}
+
+fn block_around(address: u64) -> Option<Block> {
+    inside(|_| blocks::around(address))
+}
+
+fn share(inside: &Inside, device: u32, peer: u32) -> Result<(), Status> {
+    if upkeep::open_to_peer(inside, device, peer) { Ok(()) } else { Err(refuse_peer(device)) }
+}
+
+fn refuse_peer(device: u32) -> Status {
+    config::warn(format_args!(
+        "the pool cannot open GPU {device}'s memory to a peer; set GPUMEM_POOL=off"
+    ));
+    driver::NOT_SUPPORTED
+}
+
+/// The driver knows only the page or the slab that a block lies in.
+fn describe(done: Succeeded, block: Block, attribute: u32, place: u64) {
+    let is_ordered = block.owner == Owner::Ordered;
+    match attribute {
+        CONTEXT if !is_ordered => {
+            done.write_at(place, block.context.map_or(0, |context| context.0))
+        }
+        // It is an int to some callers and a bool to others.
+        CAN_BE_EXPORTED => done.write_at(place, 0u8),
+        RANGE_START => done.write_at(place, block.address),
+        RANGE_BYTES => done.write_at(place, block.bytes()),
+        POOL if is_ordered => done.write_at(
+            place,
+            inside(|_| driver::default_pool(block.device)).map_or(0, |pool| pool.0),
+        ),
+        _ => {}
+    }
+}
+
+/// The driver would fail too, or would silently export the whole slab.
+fn refuse_export(block: Block) -> Status {
+    static SAID: Once = Once::new();
+    let cure = match block.owner {
+        Owner::Ordered => return driver::INVALID_VALUE,
+        Owner::Plain => "set GPUMEM_POOL=on, which leaves cudaMalloc to the driver",
+        Owner::Tensors(_) => "set GPUMEM_POOL=off",
+    };
+    let _inside = Inside::enter();
+    SAID.call_once(|| {
+        config::warn(format_args!("a block of the pool cannot be exported for IPC; {cure}"))
+    });
+    driver::INVALID_VALUE
+}

@@ -1,0 +1,130 @@
+//! The allocations and frees that gpumem's pool serves in the driver's place. Runtime calls get
+//! here through the driver calls that they make.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gpumem_ledger::Pool;
+use gpumem_pool::Error;
+use gpumem_record::Space;
+use gpumem_settings::PoolMode;
+
+use super::{Call, Layer, Operation, SUCCESS, Status};
+use crate::driver;
+use crate::driver::streams::Stream;
+use crate::limit::Refusal;
+use crate::pool::blocks::{self, Owner};
+use crate::pool::gates::CAPTURES;
+use crate::pool::{self, Request, upkeep};
+use crate::sys::thread::Inside;
+
+/// A bit for each device whose default pool has rules that gpumem's cannot keep.
+static LEFT_TO_DRIVER: AtomicU64 = AtomicU64::new(0);
+
+pub(super) fn leave_to_driver(device: u32) {
+    LEFT_TO_DRIVER.fetch_or(1u64.checked_shl(device).unwrap_or(0), Relaxed);
+}
+
+impl Call {
+    /// `None` leaves the call to the driver.
+    pub(super) fn serve_from_pool(&self) -> Option<Status> {
+        (self.hook.layer == Layer::Driver && pool::is_on()).then_some(())?;
+        let inside = Inside::enter()?;
+        let [first, second, third, fourth, ..] = self.arguments;
+        let stream = |handle| Stream::new(handle, self.hook.is_per_thread());
+        let status = |outcome: Result<(), Status>| outcome.err().unwrap_or(SUCCESS);
+        match self.hook.operation {
+            // The driver knows whose capture forbids the call.
+            Operation::Allocate if pool::mode() == PoolMode::All && !CAPTURES.is_closed() => {
+                let (device, context) = (driver::current_device(), driver::current_context()?);
+                self.take_from_pool(&inside, Request::new(device, context, Owner::Plain, second))
+            }
+            Operation::AllocateAsync => {
+                self.take_from_pool(&inside, ordered(stream(third), None, second)?)
+            }
+            Operation::AllocateFromPool => {
+                self.take_from_pool(&inside, ordered(stream(fourth), Some(Pool(third)), second)?)
+            }
+            Operation::Free => Some(status(pool::free_now(&inside, own_block(first)?))),
+            Operation::FreeAsync => {
+                let block = own_block(first)?;
+                // Only a graph's own allocation can be freed in it, and the driver says so.
+                (stream(second).is_capturing() != Some(true))
+                    .then(|| status(pool::free_ordered(&inside, block, stream(second))))
+            }
+            Operation::TrimPool => {
+                driver::owner_of_default_pool(Pool(first))
+                    .inspect(|&device| upkeep::trim(&inside, device, second));
+                None
+            }
+            // The pool's pages are not the program's to keep.
+            Operation::RetainPhysical => blocks::around(second).map(|_| driver::INVALID_VALUE),
+            _ => None,
+        }
+    }
+
+    fn take_from_pool(&self, inside: &Inside, request: Request) -> Option<Status> {
+        (request.bytes > 0 && self.arguments[0] != 0).then_some(())?;
+        match pool::allocate(inside, request) {
+            Ok(address) => {
+                self.give(0, address);
+                inside.thread.last_from_driver.set(address);
+                Some(SUCCESS)
+            }
+            Err(Error::OutOfMemory) => {
+                self.give(0, 0);
+                inside.thread.last_from_driver.set(super::observe::REFUSED);
+                let refusal = Refusal::new(Space::Device(request.device), request.bytes);
+                Refusal { is_pooled: true, ..refusal }.enter_unless_tensorflows(inside);
+                Some(driver::OUT_OF_MEMORY)
+            }
+            Err(Error::Busy | Error::Fault) => None,
+        }
+    }
+
+    /// Runs a call that takes device memory, and makes room for it if that fails.
+    pub(super) fn with_room(&self, call: impl Fn() -> Status) -> Status {
+        let mut status = call();
+        if !pool::is_on() || self.hook.layer != Layer::Driver {
+            return status;
+        }
+        let want = match (self.hook.operation, self.wants()) {
+            (Operation::TakeUnseen, _) => Some((driver::current_device(), u64::MAX)),
+            (_, Some(want)) => match want.space {
+                Space::Device(device) | Space::Managed(device) => Some((device, want.bytes)),
+                Space::Pinned | Space::Host => None,
+            },
+            _ => None,
+        };
+        let Some((device, bytes)) = want else { return status };
+        for bytes in [bytes, u64::MAX] {
+            let has_more_room =
+                || Inside::enter().is_some_and(|inside| upkeep::give_back(&inside, device, bytes));
+            if status == driver::OUT_OF_MEMORY && has_more_room() {
+                status = call();
+            }
+        }
+        Inside::enter().and_then(|inside| upkeep::restore_headroom(&inside, device));
+        status
+    }
+}
+
+/// TensorFlow's tensors are not for CUDA to free.
+fn own_block(address: u64) -> Option<blocks::Block> {
+    blocks::at(address).filter(|block| !matches!(block.owner, Owner::Tensors(_)))
+}
+
+/// The pool stands in for the default pool of the stream's own device, outside any capture.
+fn ordered(stream: Stream, named: Option<Pool>, bytes: u64) -> Option<Request> {
+    (!stream.is_capturing()?).then_some(())?;
+    let context = stream.context()?;
+    let device = driver::device_of_context(context)?;
+    let is_default = named
+        .or_else(|| driver::current_pool(device))
+        .is_none_or(|pool| Some(pool) == driver::default_pool(device));
+    let is_left = LEFT_TO_DRIVER.load(Relaxed).checked_shr(device)? & 1 != 0;
+    (is_default && !is_left).then(|| Request {
+        stream: Some(stream),
+        ..Request::new(device, context, Owner::Ordered, bytes)
+    })
+}

@@ -1,0 +1,71 @@
+//! What the user asked of TensorFlow's GPU allocator. `GPUOptions` is read in protobuf's wire
+//! format, whose field numbers stay the same from one release to the next.
+
+use prost::Message;
+
+use super::Library;
+use crate::symbols::Helper;
+use crate::sys::thread::GpuOptions;
+
+#[derive(Message)]
+struct Wire {
+    #[prost(double, tag = 1)]
+    per_process_gpu_memory_fraction: f64,
+    #[prost(message, tag = 9)]
+    experimental: Option<Experimental>,
+}
+
+#[derive(Message)]
+struct Experimental {
+    #[prost(message, repeated, tag = 1)]
+    virtual_devices: Vec<VirtualDevices>,
+    #[prost(bool, tag = 5)]
+    timestamped_allocator: bool,
+    #[prost(bool, tag = 11)]
+    use_cuda_malloc_async: bool,
+    #[prost(bool, tag = 12)]
+    disallow_retry_on_allocation_failure: bool,
+    #[prost(int32, tag = 15)]
+    num_virtual_devices_per_gpu: i32,
+    #[prost(int32, tag = 16)]
+    gpu_system_memory_size_in_mb: i32,
+}
+
+#[derive(Message)]
+struct VirtualDevices {
+    #[prost(float, repeated, tag = 1)]
+    memory_limit_mb: Vec<f32>,
+}
+
+/// `number` is that of the logical GPU.
+///
+/// # Safety
+/// `options` is a `GPUOptions` of this library.
+pub unsafe fn read(library: &Library, options: usize, number: usize) -> Option<GpuOptions> {
+    // SAFETY: the caller's contract, and the buffer is as long as the message says.
+    let bytes = unsafe {
+        let length =
+            library.helper::<unsafe extern "C" fn(usize) -> usize>(Helper::OptionsLength)?(options);
+        let mut bytes = vec![0u8; length];
+        let write = library
+            .helper::<unsafe extern "C" fn(usize, *mut u8, i32) -> bool>(Helper::Serialize)?;
+        write(options, bytes.as_mut_ptr(), length.try_into().ok()?).then_some(bytes)?
+    };
+    let options = Wire::decode(&bytes[..]).ok()?;
+    let more = options.experimental.unwrap_or_default();
+    // A card with no limits listed is one logical GPU.
+    let mut has_limit = more.virtual_devices.iter().flat_map(|card| {
+        std::iter::repeat_n(!card.memory_limit_mb.is_empty(), card.memory_limit_mb.len().max(1))
+    });
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    Some(GpuOptions {
+        limit_is_users: has_limit.nth(number) == Some(true)
+            || options.per_process_gpu_memory_fraction > 0.0
+            || more.num_virtual_devices_per_gpu > 1
+            || more.gpu_system_memory_size_in_mb > 0
+            || is_set("TF_DEVICE_MIN_SYS_MEMORY_IN_MB"),
+        chooses_allocator: more.use_cuda_malloc_async || is_set("TF_GPU_ALLOCATOR"),
+        is_timestamped: more.timestamped_allocator,
+        may_retry: !more.disallow_retry_on_allocation_failure,
+    })
+}
