@@ -1,8 +1,9 @@
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+TRACES ?= ../shared/traces
 TENSORFLOW := .venvs/tf-2.22
 OLDER_TENSORFLOWS := $(patsubst %,.venvs/tf-%/ready,2.10 2.11 2.15 2.18)
 
-.PHONY: build demo test test-matrix lint bench simulator
+.PHONY: build demo test test-matrix lint bench bench-pool simulator gpu-bundle gpu-check
 
 build:
 	cargo build --release --locked
@@ -27,6 +28,15 @@ bench: build $(TENSORFLOW)/ready
 	$(TENSORFLOW)/bin/python benches/overhead.py $(RELEASE)/libgpumem.so
 	$(TENSORFLOW)/bin/python benches/side_by_side.py $(RELEASE)/libgpumem.so
 	$(TENSORFLOW)/bin/python benches/trim.py $(RELEASE)/libgpumem.so
+
+bench-pool: simulator $(TENSORFLOW)/ready
+	benches/pool/run $(RELEASE) $(TENSORFLOW) $(wildcard $(TRACES)/*/)
+
+gpu-bundle: simulator
+	scripts/make-gpu-bundle $(RELEASE)
+
+gpu-check: gpu-bundle
+	$(RELEASE)/gpu-check/run
 
 simulator:
 	cargo build --release --locked --workspace

@@ -1,6 +1,6 @@
 """Buffers of two lifetimes alternate, so TensorFlow's slab is half free and has no large hole.
 
-It needs a GPU. One cure is TF_GPU_ALLOCATOR=cuda_malloc_async, which has no slab.
+It needs a GPU. The cure is GPUMEM_POOL=on, whose holes can serve a tensor of any size.
 """
 
 import sys

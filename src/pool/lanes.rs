@@ -140,7 +140,7 @@ impl Lanes {
     pub fn end(&mut self, context: Context) -> Vec<Lane> {
         let own = self.by_key.iter().filter(|(key, _)| key.1 == Some(context));
         let lanes: Vec<_> = own.map(|(_, &lane)| lane).collect();
-        lanes.iter().for_each(|&lane| drop(self.remove(lane)));
+        lanes.iter().for_each(|&lane| _ = self.remove(lane));
         lanes
     }
 

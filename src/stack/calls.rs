@@ -23,6 +23,7 @@ pub struct Calls {
     in_flight: Vec<Call>,
     last: PythonStack,
     pub any_made: bool,
+    any_ended: bool,
 }
 
 impl Call {
@@ -56,10 +57,16 @@ impl Calls {
 
     pub fn end(&mut self, modules: &mut Modules) {
         let Some(mut call) = self.own().map(|index| self.in_flight.remove(index)) else { return };
+        self.any_ended = true;
         if call.starts_workers || call.stack.is_some() {
             call.stack(modules);
             self.last = call.stack.unwrap_or_default();
         }
+    }
+
+    /// Whether TensorFlow is in its first op, for which it fills its registries of kernels.
+    pub fn is_starting(&self) -> bool {
+        !self.any_ended && matches!(&self.in_flight[..], [first] if !first.starts_workers)
     }
 
     /// The function that this thread itself is calling.

@@ -8,6 +8,9 @@ use crate::stack::NativeStack;
 use crate::stack::annotation::Annotation;
 use crate::sys::thread;
 
+/// A larger block keeps its line even while TensorFlow starts, since it may be the program's data.
+const SMALL_BYTES: u64 = 1 << 20;
+
 /// What this thread has just asked for.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -21,7 +24,11 @@ impl Tracker {
     pub fn charge(&mut self, request: Request, weight: Weight, old: Option<Charge>) -> Charge {
         let (thread, now_ns, space) = (thread::current(), self.now_ns(), request.space);
         let annotation = Annotation::current(thread);
+        let is_start_up =
+            self.calls.is_starting() && space == Space::Host && weight.block_bytes() < SMALL_BYTES;
         let (charge, is_warm_up) = self.at_callsite(request, annotation, |accounts, stack| {
+            let stack =
+                if is_start_up { StackRef::without_frames(true, stack.tags) } else { stack };
             (accounts.replace(old, space, stack, weight, now_ns), stack.warm_up)
         });
         self.is_warming_up = is_warm_up;

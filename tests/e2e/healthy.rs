@@ -35,3 +35,10 @@ healthy! {
     bounded_cache: None, CPU;
     loaded_data: None, CPU;
 }
+
+#[test]
+fn starting_tensorflow_is_no_growth() {
+    let job =
+        Job::tensorflow("2.22", "tests/programs/pooled_tensors.py").on_simulator().arg("forks");
+    job.env("GPUMEM_POOL", "on").run().assert_no_finding();
+}

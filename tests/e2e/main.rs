@@ -12,6 +12,8 @@ mod healthy;
 mod heap;
 mod host_limit;
 mod parts;
+mod pool;
+mod pooled_tensors;
 mod python;
 mod settings;
 mod support;

@@ -41,7 +41,7 @@ pub(crate) struct Callsites {
 }
 
 impl StackRef<'_> {
-    pub(crate) fn without_frames(warm_up: bool, tags: Tags) -> Self {
+    pub fn without_frames(warm_up: bool, tags: Tags) -> Self {
         Self { warm_up, tags: Tags { kind: tags.kind, ..Tags::default() }, ..Self::default() }
     }
 }

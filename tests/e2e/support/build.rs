@@ -17,6 +17,11 @@ pub fn built(name: &str) -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("release").join(name)
 }
 
+pub fn gpu_bundle() -> PathBuf {
+    make("gpu-bundle");
+    built("gpu-check")
+}
+
 /// The interpreter of the environment that requirements/NAME.txt describes.
 pub fn python_with(name: &str) -> PathBuf {
     make(&format!(".venvs/{name}/ready"));

@@ -6,6 +6,11 @@ use cuda_sim_client::{Status, constant, driver, export, give};
 const CUBLAS_WORKSPACE_BYTES: u64 = 8 << 20;
 const CUDNN_WORKSPACE_BYTES: u64 = 4 << 20;
 const ALLOCATION_FAILED: Status = 3;
+/// By `cudnnBackendAttributeType_t`.
+const TYPE_INT64: u32 = 3;
+const TYPE_DESCRIPTOR: u32 = 15;
+/// By `cudnnBackendAttributeName_t`.
+const KNOB_LISTS: [u32; 2] = [302, 1302];
 
 /// A handle is the address of its workspace.
 fn create(handle: &mut u64, bytes: u64) -> Status {
@@ -30,6 +35,15 @@ export! {
     fn cublasGetPointerMode_v2(_handle: u64, result: Option<&mut i32>) { give(result, 0) }
     fn cublasGetMathMode(_handle: u64, result: Option<&mut i32>) { give(result, 0) }
 
+    // There is one engine, which has no knobs, and every number is zero.
+    fn cudnnBackendCreateDescriptor(_kind: u32, result: Option<&mut u64>) { give(result, 1) }
+    fn cudnnBackendGetAttribute(_of: u64, name: u32, kind: u32, room: i64, count: Option<&mut i64>, list: *mut i64) {
+        if kind == TYPE_INT64 && room > 0 && !list.is_null() {
+            list.write(0);
+        }
+        give(count, (matches!(kind, TYPE_DESCRIPTOR | TYPE_INT64) && !KNOB_LISTS.contains(&name)).into())
+    }
+
     fn cublasLtCreate(result: Option<&mut u64>) { give(result, 1) }
     fn cublasLtMatmulDescCreate(result: Option<&mut u64>) { give(result, 1) }
     fn cublasLtMatrixLayoutCreate(result: Option<&mut u64>) { give(result, 1) }
@@ -49,4 +63,5 @@ constant!(0 => cublasSetStream_v2 cublasSetPointerMode_v2 cublasSetMathMode cubl
     cublasSgemv_v2 cublasSgemmEx cublasGemmEx cublasSgemmStridedBatched cublasGemmStridedBatchedEx
     cublasLtDestroy cublasLtMatmul cublasLtMatmulDescDestroy cublasLtMatmulDescSetAttribute
     cublasLtMatmulDescGetAttribute cublasLtMatrixLayoutGetAttribute cublasLtMatrixLayoutDestroy cublasLtMatrixLayoutSetAttribute
-    cublasLtMatmulPreferenceDestroy cublasLtMatmulPreferenceSetAttribute cudnnSetStream);
+    cublasLtMatmulPreferenceDestroy cublasLtMatmulPreferenceSetAttribute cudnnSetStream
+    cudnnBackendSetAttribute cudnnBackendFinalize cudnnBackendExecute cudnnBackendDestroyDescriptor);
