@@ -112,12 +112,21 @@ static void a_free_needs_no_context(void) {
 }
 
 static void capture(void) {
-  word graph = 0, block = 0;
+  word graph = 0, event = 0, passing = new_stream(), block = take(MIB, second);
   int mode = RELAXED;
+  OK(cuEventCreate, &event, 0);
+  OK(cuStreamSynchronize, second);
   free_while_busy(first);
   OK(cuStreamBeginCapture_v2, first, 0);
   OK(cuMemFreeAsync, take(BYTES, first), first);
+  /* A stream joins the capture and goes, as a library's own does. */
+  OK(cuEventRecord, event, first);
+  OK(cuStreamWaitEvent, passing, event, 0);
+  OK(cuEventRecord, event, passing);
+  OK(cuStreamWaitEvent, first, event, 0);
+  OK(cuStreamDestroy_v2, passing);
   OK(cuThreadExchangeStreamCaptureMode, &mode);
+  OK(cuMemFree_v2, block);
   OK(cuMemFreeAsync, take(8 * BYTES, second), second);
   OK(cuThreadExchangeStreamCaptureMode, &mode);
   OK(cuStreamEndCapture, first, &graph);

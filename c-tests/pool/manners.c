@@ -85,6 +85,7 @@ int main(int count, char **arguments) {
     for (int at = 0; at < 100; at++) OK(cudaMalloc, &blocks[at], 1000);
     printf("%lu %d\n", simulated_calls("cuMemAlloc"), LINKED(cuIpcGetMemHandle, handle, blocks[1]));
     for (int at = 0; at < 100; at++) OK(cudaFree, blocks[at]);
+    CHECK(LINKED(cudaFree, blocks[0]) != 0);
   }
   WAY("strict") {
     set_attribute(3, 0);

@@ -11,7 +11,7 @@ use crate::driver::memory::{LOCATION_DEVICE, PageKind};
 use crate::driver::streams::Stream;
 use crate::pool::blocks::{self, Block, Owner};
 use crate::pool::gates::CAPTURES;
-use crate::pool::{self, upkeep};
+use crate::pool::{self, captures, upkeep};
 use crate::sys::thread::{self, Inside};
 use crate::{config, driver};
 
@@ -33,31 +33,48 @@ const RANGE_BYTES: u32 = 12;
 const POOL: u32 = 17;
 
 impl Call {
+    /// A call that a stub passes on is not attended to twice.
     pub fn attend(&self) -> Status {
+        let thread = thread::current();
+        if thread.is_inside() || thread.in_attended_call.replace(true) {
+            return self.forward();
+        }
+        let status = self.attend_once();
+        thread.in_attended_call.set(false);
+        status
+    }
+
+    fn attend_once(&self) -> Status {
         use Operation::*;
         let [first, second, third, fourth, ..] = self.arguments;
-        let is_capturing = || {
-            inside(|_| Stream::new(first, self.hook.is_per_thread()).is_capturing()) == Some(true)
-        };
+        let stream = Stream::new(first, self.hook.is_per_thread());
         match self.hook.operation {
-            _ if thread::current().is_inside() => self.forward(),
             Synchronize => self.forward_then(|_| upkeep::note_synchronised()),
             BeginCapture => {
+                let context = inside(|_| stream.context());
                 CAPTURES.close();
                 let status = self.forward();
-                (status != SUCCESS).then(|| CAPTURES.open());
+                let _inside = Inside::again();
+                if status == SUCCESS {
+                    captures::begun(stream, context)
+                } else {
+                    CAPTURES.open()
+                }
                 status
             }
             // A capture that was spoilt ends with an error.
             EndCapture => {
-                let (was_capturing, status) = (is_capturing(), self.forward());
-                (status == SUCCESS || was_capturing && !is_capturing()).then(|| CAPTURES.open());
+                let (status, _inside) = (self.forward(), Inside::again());
+                if status == SUCCESS || stream.is_capturing() == Some(false) {
+                    captures::ended(stream);
+                }
                 status
             }
             DestroyStream => {
                 pool::forget_handles();
-                let was_capturing = CAPTURES.is_closed() && is_capturing();
-                self.forward_then(|_| _ = was_capturing.then(|| CAPTURES.open()))
+                let (status, _inside) = (self.forward(), Inside::again());
+                captures::ended(stream);
+                status
             }
             TakeUnseen => self.with_room(|| self.forward()),
             EnablePeer => match self.forward() {

@@ -45,9 +45,12 @@ impl Call {
             Operation::AllocateFromPool => {
                 self.take_from_pool(&inside, ordered(stream(fourth), Some(Pool(third)), second)?)
             }
-            Operation::Free => Some(status(pool::free_now(&inside, own_block(first)?))),
+            Operation::Free | Operation::FreeAsync if is_forbidden(first) => {
+                Some(driver::INVALID_VALUE)
+            }
+            Operation::Free => Some(status(pool::free_now(&inside, blocks::at(first)?))),
             Operation::FreeAsync => {
-                let block = own_block(first)?;
+                let block = blocks::at(first)?;
                 // Only a graph's own allocation can be freed in it, and the driver says so.
                 (stream(second).is_capturing() != Some(true))
                     .then(|| status(pool::free_ordered(&inside, block, stream(second))))
@@ -88,30 +91,36 @@ impl Call {
         if !pool::is_on() || self.hook.layer != Layer::Driver {
             return status;
         }
-        let want = match (self.hook.operation, self.wants()) {
-            (Operation::TakeUnseen, _) => Some((driver::current_device(), u64::MAX)),
-            (_, Some(want)) => match want.space {
-                Space::Device(device) | Space::Managed(device) => Some((device, want.bytes)),
-                Space::Pinned | Space::Host => None,
-            },
-            _ => None,
-        };
-        let Some((device, bytes)) = want else { return status };
-        for bytes in [bytes, u64::MAX] {
-            let has_more_room =
-                || Inside::enter().is_some_and(|inside| upkeep::give_back(&inside, device, bytes));
-            if status == driver::OUT_OF_MEMORY && has_more_room() {
+        let mut retry_if = |gives: &dyn Fn(&Inside) -> bool| {
+            if status == driver::OUT_OF_MEMORY
+                && Inside::enter().is_some_and(|inside| gives(&inside))
+            {
                 status = call();
             }
-        }
+        };
+        let device = match self.wants().map(|want| (want.space, want.bytes)) {
+            Some((Space::Device(device) | Space::Managed(device), bytes)) => {
+                retry_if(&|inside| upkeep::give_back(inside, device, bytes));
+                retry_if(&|inside| upkeep::give_back(inside, device, u64::MAX));
+                device
+            }
+            _ if self.hook.operation == Operation::TakeUnseen => {
+                retry_if(&upkeep::give_back_all);
+                driver::current_device()
+            }
+            _ => return status,
+        };
         Inside::enter().and_then(|inside| upkeep::restore_headroom(&inside, device));
         status
     }
 }
 
-/// TensorFlow's tensors are not for CUDA to free.
-fn own_block(address: u64) -> Option<blocks::Block> {
-    blocks::at(address).filter(|block| !matches!(block.owner, Owner::Tensors(_)))
+/// Whether a free names one of TensorFlow's tensors, or a slab whose first block is free already.
+fn is_forbidden(address: u64) -> bool {
+    match blocks::at(address) {
+        Some(block) => matches!(block.owner, Owner::Tensors(_)),
+        None => blocks::with(|blocks| blocks.slabs.contains_key(&address)),
+    }
 }
 
 /// The pool stands in for the default pool of the stream's own device, outside any capture.

@@ -30,7 +30,7 @@ functions! {
     cuMemAddressReserve cuMemAlloc_v2 cuMemCreate cuMemFree_v2 cuMemFreeAsync
     cuMemGetAllocationGranularity cuMemGetInfo_v2 cuMemMap cuMemPoolGetAttribute cuMemPoolTrimTo
     cuMemRelease cuMemSetAccess cuMemUnmap cuPointerGetAttribute
-    cuStreamGetCtx cuStreamGetDevice cuStreamGetId cuStreamIsCapturing cuStreamSynchronize
+    cuStreamGetCtx cuStreamGetId cuStreamIsCapturing cuStreamSynchronize
     cuStreamWaitEvent cuThreadExchangeStreamCaptureMode
     cudaGetDevice cudaMemGetInfo
 }

@@ -94,11 +94,9 @@ pub fn device_count() -> Option<u32> {
     ask!(cuDeviceGetCount, 0, Answer).map(|count| count as u32)
 }
 
-/// Drivers before CUDA 12.8 cannot say.
+/// `cuStreamGetDevice` would spoil a capture.
 pub fn stream_device(stream: u64) -> Option<u32> {
-    (stream > STREAM_PER_THREAD)
-        .then(|| ask!(cuStreamGetDevice, 0, Is(stream), Answer))?
-        .map(|device| device as u32)
+    device_of_context(Stream::new(stream, false).context()?)
 }
 
 pub fn default_pool(device: u32) -> Option<Pool> {

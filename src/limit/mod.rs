@@ -22,6 +22,7 @@ pub struct Refusal {
     pub was_allowed: bool,
     /// It was gpumem's pool that had no room.
     pub is_pooled: bool,
+    pub users_limit: Option<LimitState>,
     pub largest_hole_bytes: Option<u64>,
 }
 
@@ -39,6 +40,7 @@ impl Refusal {
             limit: None,
             was_allowed: false,
             is_pooled: false,
+            users_limit: None,
             largest_hole_bytes: None,
         }
     }
@@ -73,6 +75,7 @@ impl Refusal {
                 limit,
                 was_allowed,
                 pool,
+                users_limit: self.users_limit,
                 ..failure
             };
             let aborts = limit.is_some() && on_limit() == OnLimit::Abort;

@@ -52,6 +52,8 @@ pub struct Tally {
 pub struct Blocks {
     live: BTreeMap<u64, Block>,
     tallies: BTreeMap<(u32, Owner), Tally>,
+    /// The device of each slab, by the address at which the driver would free all of it.
+    pub slabs: BTreeMap<u64, u32>,
     added: u64,
 }
 
@@ -80,7 +82,7 @@ impl Tally {
 
 impl Blocks {
     const fn new() -> Self {
-        Self { live: BTreeMap::new(), tallies: BTreeMap::new(), added: 0 }
+        Self { live: BTreeMap::new(), tallies: BTreeMap::new(), slabs: BTreeMap::new(), added: 0 }
     }
 
     pub fn add(&mut self, block: Block) {

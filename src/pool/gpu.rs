@@ -8,9 +8,9 @@ use gpumem_pool::{Device, Error, Handle, Lane};
 use gpumem_record::{PoolCalls, Space};
 use gpumem_settings::OnLimit;
 
-use super::MAX_DEVICES;
 use super::gates::ENDINGS;
 use super::lanes::Lanes;
+use super::{MAX_DEVICES, blocks};
 use crate::driver::memory::{self, PageKind};
 use crate::driver::{self, InContext, Relaxed, Status};
 use crate::limit;
@@ -35,6 +35,8 @@ pub struct Gpu {
 pub struct Visit<'a> {
     gpu: &'a mut Gpu,
     inside: &'a Inside,
+    /// The caller is working in the pool's context, which therefore cannot end.
+    is_in_use: bool,
     setting: Option<(Relaxed, Option<InContext>)>,
 }
 
@@ -45,11 +47,17 @@ impl Gpu {
     }
 
     pub fn visit<'a>(&'a mut self, inside: &'a Inside) -> Visit<'a> {
-        Visit { gpu: self, inside, setting: None }
+        Visit { gpu: self, inside, is_in_use: false, setting: None }
+    }
+
+    pub fn visit_for<'a>(&'a mut self, inside: &'a Inside, context: Context) -> Visit<'a> {
+        self.context = Some(context);
+        Visit { gpu: self, inside, is_in_use: true, setting: None }
     }
 
     /// Notes that the slabs went with their context.
     pub fn lose_slabs(&mut self, inside: &Inside) {
+        blocks::with(|blocks| blocks.slabs.retain(|_, device| *device != self.device));
         self.hold(inside, 0);
     }
 
@@ -77,7 +85,10 @@ impl Visit<'_> {
     fn begin(&mut self) -> &mut Gpu {
         if self.setting.is_none() {
             tracker::with(self.inside, |tracker| tracker.driver_calls.begun += 1);
-            let enter = |context| ENDINGS.pass(|| InContext::new(context))?;
+            let enter = |context| match self.is_in_use {
+                true => InContext::new(context),
+                false => ENDINGS.pass(|| InContext::new(context))?,
+            };
             self.setting = Some((Relaxed::new(), self.gpu.context.and_then(enter)));
         }
         self.gpu
@@ -170,11 +181,21 @@ impl Device for Visit<'_> {
     }
 
     fn take_slab(&mut self, bytes: u64) -> Result<u64, Error> {
-        self.take(bytes, |_| done(memory::allocate(bytes)))
+        let take = |visit: &mut Self| match visit.setting {
+            Some((_, Some(_))) => done(memory::allocate(bytes)),
+            _ => Err(Error::Fault),
+        };
+        self.take(bytes, take).inspect(|&start| {
+            blocks::with(|blocks| _ = blocks.slabs.insert(start, self.gpu.device))
+        })
     }
 
     fn free_slab(&mut self, address: u64, bytes: u64) -> Result<(), Error> {
-        self.give(bytes, || memory::free(address))
+        blocks::with(|blocks| blocks.slabs.remove(&address));
+        let outcome = self.give(bytes, || memory::free(address));
+        outcome.inspect_err(|_| {
+            blocks::with(|blocks| _ = blocks.slabs.insert(address, self.gpu.device))
+        })
     }
 
     fn is_done(&mut self, lane: Lane) -> bool {

@@ -21,7 +21,7 @@ static HANDLES_SERIAL: AtomicU64 = AtomicU64::new(0);
 pub enum Key {
     /// Blocks that no work touches any more.
     Idle,
-    /// Blocks that any work in their context may touch.
+    /// Blocks from a `cuMemFree` that could not wait, which any work in their context may touch.
     Context,
     /// One of TensorFlow's allocators, which reuses a block at once on its own stream.
     Tensors(usize),
@@ -94,6 +94,8 @@ impl Lanes {
             Some(Entry { event: Some(event), .. }) => {
                 ENDINGS.pass(|| event.is_done()) == Some(true)
             }
+            // This is the wait that their free still owes.
+            Some(Entry { key: (Key::Context, _), .. }) => self.wait(lane).is_ok(),
             entry => entry.is_none_or(|entry| entry.key.0 == Key::Idle),
         }
     }

@@ -2,6 +2,7 @@
 //! ledger. docs/pool.md has the rules.
 
 pub mod blocks;
+pub mod captures;
 mod devices;
 pub mod gates;
 mod gpu;
@@ -41,5 +42,6 @@ pub unsafe fn start_in_child() {
     unsafe {
         devices::start_in_child();
         blocks::start_in_child();
+        captures::start_in_child();
     }
 }

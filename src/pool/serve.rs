@@ -97,11 +97,10 @@ fn place(inside: &Inside, own: &mut DevicePool, request: Request, key: Key) -> R
     {
         return Err(Error::OutOfMemory);
     }
-    own.gpu.context = Some(context);
     own.uses += 1;
     let lane = own.lane(key, Some(context)).ok_or(Error::Fault)?;
     let padded_bytes = bytes.saturating_add(alignment.saturating_sub(ALIGNMENT_BYTES));
-    let start = own.pool.allocate(&mut own.gpu.visit(inside), padded_bytes, lane)?;
+    let start = own.pool.allocate(&mut own.gpu.visit_for(inside, context), padded_bytes, lane)?;
     let address = start.next_multiple_of(alignment.max(1));
     let block = Block {
         start,

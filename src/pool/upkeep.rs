@@ -41,6 +41,11 @@ pub fn give_back(inside: &Inside, device: u32, bytes: u64) -> bool {
     devices::with(inside, device, IfBusy::Wait, work) == Some(true)
 }
 
+/// [`give_back`], for a call that does not say where it needs memory or how much.
+pub fn give_back_all(inside: &Inside) -> bool {
+    devices::open_devices().fold(false, |any, device| give_back(inside, device, u64::MAX) | any)
+}
+
 /// Frees the headroom again, as far as idle memory can, after something else has taken from it.
 pub fn restore_headroom(inside: &Inside, device: u32) -> Option<()> {
     let space = Space::Device(device);
@@ -74,7 +79,7 @@ pub fn note_synchronised() {
 /// training step all its mappings. gpumem's does that only when somebody is about to look.
 pub fn settle(inside: &Inside) {
     for device in devices::open_devices() {
-        devices::with(inside, device, IfBusy::Wait, |own| apply_threshold(inside, own));
+        devices::with(inside, device, IfBusy::Leave, |own| apply_threshold(inside, own));
     }
 }
 
@@ -138,6 +143,7 @@ pub fn open_to_peer(inside: &Inside, device: u32, peer: u32) -> bool {
 
 /// A context takes its plain blocks, its events and its slabs with it. Mapped pages outlive it.
 pub fn end_context(inside: &Inside, context: Context) {
+    super::captures::end_context(context);
     for device in devices::open_devices() {
         devices::with(inside, device, IfBusy::Wait, |own| {
             own.gpu.lanes.end(context).into_iter().for_each(|lane| own.pool.retire(lane));

@@ -28,6 +28,7 @@ pub struct Thread {
     pub reporting: Cell<bool>,
     pub in_runtime_call: Cell<bool>,
     pub in_driver_call: Cell<bool>,
+    pub in_attended_call: Cell<bool>,
     /// The last address that the driver was seen to give this thread.
     pub last_from_driver: Cell<u64>,
     /// The TensorFlow allocator that is looking for a tensor in its slabs, or zero.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use gpumem_ledger::Context;
 use gpumem_pool::Error;
-use gpumem_record::{Kind, Space};
+use gpumem_record::{Kind, LimitState, Space};
 
 use super::allocator::{self, Attributes};
 use super::{Library, adopt};
@@ -122,8 +122,12 @@ impl Client {
             }
             (faults < FAULTS_TO_GIVE_UP).then_some(())?;
         }
+        let own_bytes = blocks::with(|blocks| blocks.tally(self.device, self.owner()).live_bytes);
+        let users_limit =
+            self.users_bytes.map(|bytes| LimitState { bytes, own_bytes, others_bytes: None });
         let refusal = Refusal::new(Space::Device(self.device), bytes);
-        Refusal { kind: Kind::Tensor, is_final: true, is_pooled: true, ..refusal }.enter(&inside);
+        Refusal { kind: Kind::Tensor, is_final: true, is_pooled: true, users_limit, ..refusal }
+            .enter(&inside);
         Some(0)
     }
 }

@@ -92,7 +92,7 @@ fn gpu_fragmentation() {
         ["request_bytes", "budget_bytes", "free_bytes"].map(|key| number(&failure[key]) >> 20);
     assert_eq!(mib, [256, 1024, 543]);
     assert!((20..100).contains(&(number(&failure["largest_hole_bytes"]) >> 20)));
-    outcome.assert_advises("cuda_malloc_async");
-    let cured = job().env("TF_GPU_ALLOCATOR", "cuda_malloc_async").run();
+    outcome.assert_advises("GPUMEM_POOL=on");
+    let cured = job().env("GPUMEM_POOL", "on").run();
     assert!(!cured.stderr.contains("did not fit") && !cured.stderr.contains("OUT-OF-MEMORY"));
 }

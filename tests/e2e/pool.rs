@@ -136,6 +136,11 @@ fn plain_blocks_are_pooled_only_when_asked_and_then_are_not_exported() {
     assert_eq!(outcome.numbers(), [0, 1]);
     assert!(outcome.stderr.contains("IPC; set GPUMEM_POOL=on"), "{}", outcome.stderr);
     assert_eq!(outcome.space("device")["total_blocks"], 100);
+    // The first block starts a slab, which the driver would export, and free a second time.
+    assert_eq!(
+        manners("plain").env("GPUMEM_POOL", "all").env("CUDA_SIM_VMM", "0").run().numbers(),
+        [1, 1]
+    );
 }
 
 #[test]

@@ -28,8 +28,9 @@ fn check_limits(version: &str) {
     let own = printed(&outcome);
     assert_eq!([&own["first"], &own["second"]].map(|info| number(&info["peak"]) / MIB), [506, 200]);
     assert!(number(&outcome.space("device")["pool"]["peak_reserved_bytes"]) <= 768 * MIB);
-    outcome.assert_advises("Raise memory_limit");
-    let request = &outcome.findings()[0]["failure"]["request"];
+    let failure = &outcome.findings()[0]["failure"];
+    assert_eq!(["budget_bytes", "free_bytes"].map(|key| number(&failure[key]) / MIB), [512, 5]);
+    let request = &failure["request"];
     assert_at(&request["location"], "tf.zeros([mib");
     assert_eq!(request["op"], "Fill");
 }

@@ -188,7 +188,7 @@ impl Pool {
             self.appetite.note_miss(self.live_bytes + bytes);
         }
         // Tying two lanes together slows both, but a step that repeats would grow without end.
-        if self.appetite.repeats
+        if self.appetite.repeats()
             && let Some(id) = self.follow(device, request)
         {
             return Ok(id);
@@ -230,7 +230,8 @@ impl Pool {
         match &mut self.memory {
             Memory::Pages(pages) => {
                 // Filling a hole would change where the blocks earlier in the step go next time.
-                let plan = pages.plan(&mut self.layout, device, request, !self.appetite.repeats)?;
+                let plan =
+                    pages.plan(&mut self.layout, device, request, !self.appetite.repeats())?;
                 (plan.bytes() <= allowed_bytes).then_some(()).ok_or(Error::OutOfMemory)?;
                 let site = plan.claim(&mut self.layout);
                 pages.build(&mut self.layout, device, site, lane)

@@ -64,7 +64,7 @@ pub struct PoolCalls {
     pub events: u64,
 }
 
-/// One of gpumem's limits, and what stood against it at some moment.
+/// A limit, and what stood against it at some moment.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LimitState {
     pub bytes: u64,
@@ -161,6 +161,9 @@ pub struct Failure {
     /// gpumem's pool, if that is what had no room.
     #[serde(default)]
     pub pool: Option<PoolState>,
+    /// The limit that the user gave TensorFlow's allocator, if the pool was held to it.
+    #[serde(default)]
+    pub users_limit: Option<LimitState>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

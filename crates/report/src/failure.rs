@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use gpumem_record::{Failure, Gauge, Kind, Space, Usage};
+use gpumem_record::{Failure, Gauge, Kind, Space};
 use serde::Serialize;
 
 use crate::finding::{Detail, Finding, Share, Verdict};
@@ -56,7 +56,7 @@ impl Shortage<'_> {
     }
 
     /// gpumem's pool has what is left after its headroom, up to the user's own limit.
-    fn narrow_to_pool(&mut self, subject: &Subject, usage: &Usage) {
+    fn narrow_to_pool(&mut self, subject: &Subject) {
         let (failure, all_free_bytes) = (self.failure, self.free_bytes.unwrap_or(0));
         let headroom_bytes =
             subject.record.coverage.pool_headroom_bytes.filter(|_| failure.limit.is_none());
@@ -66,14 +66,11 @@ impl Shortage<'_> {
             (less_headroom(self.budget_bytes), less_headroom(self.free_bytes));
         let is_short = self.free_bytes < Some(failure.bytes);
         self.setting = (is_short && all_free_bytes >= failure.bytes).then_some(Setting::Headroom);
-        if let Some(limit_bytes) =
-            usage.tensor_limit_bytes.filter(|_| self.requester.stack.tags.kind.is_tensor())
+        if let Some(limit) =
+            failure.users_limit.filter(|limit| limit.free_bytes() < failure.bytes && !is_short)
         {
-            let free_bytes = limit_bytes.saturating_sub(failure.levels.get(Gauge::Tensors));
-            if free_bytes < failure.bytes && !is_short {
-                (self.budget_bytes, self.free_bytes) = (Some(limit_bytes), Some(free_bytes));
-                self.setting = Some(Setting::MemoryLimit);
-            }
+            (self.budget_bytes, self.free_bytes) = (Some(limit.bytes), Some(limit.free_bytes()));
+            self.setting = Some(Setting::MemoryLimit);
         }
     }
 
@@ -128,8 +125,8 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
         }),
         setting: None,
     };
-    if let Some(usage) = usage.filter(|_| failure.pool.is_some()) {
-        shortage.narrow_to_pool(subject, usage);
+    if failure.pool.is_some() {
+        shortage.narrow_to_pool(subject);
     }
     if in_slabs {
         // A slab that may still grow can have what is below its limit and free on the device.

@@ -2,6 +2,7 @@
 
 use crate::api::{Error, Out, Outcome, give};
 use crate::state::{State, state};
+use crate::streams::Capture;
 use crate::work::{Clock, flag};
 
 #[derive(Default)]
@@ -51,6 +52,9 @@ api! {
     fn cuStreamWaitEvent(stream: u64, handle: u64) {
         let mut state = state();
         let (id, clock) = (state.stream(stream)?, state.event(handle).clock.clone());
+        if state.event(handle).is_captured && !state.is_capturing(id) {
+            state.streams.get(id).capture = Capture::Joined;
+        }
         state.streams.get(id).clock.follow(&clock);
         Ok(())
     }

@@ -31,6 +31,8 @@ pub enum Capture {
     None,
     Active,
     Invalidated,
+    /// Active, through an event of another stream's capture.
+    Joined,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -203,6 +205,13 @@ api! {
     fn cuStreamGetCtx(handle: u64, result: Out<u64>) {
         with_stream(handle, |state, id| give(result, state.streams.get(id).context))
     }
+    fn cuStreamGetDevice(handle: u64, result: Out<i32>) {
+        with_stream(handle, |state, id| {
+            let own = std::ptr::from_ref(state.streams.get(id));
+            state.streams.spoil_captures(|stream| std::ptr::eq(stream, own))?;
+            give(result, state.contexts[&state.streams.all[id.0].context] as i32)
+        })
+    }
     fn cuStreamSynchronize(handle: u64) { synchronize(handle) }
     fn cuStreamSynchronize_ptsz(handle: u64) { synchronize(per_thread(handle)) }
     fn cuCtxSynchronize() {
@@ -231,7 +240,7 @@ api! {
         Ok(())
     }
     fn cuStreamIsCapturing(handle: u64, result: Out<i32>) {
-        with_stream(handle, |state, id| give(result, state.streams.get(id).capture as i32))
+        with_stream(handle, |state, id| give(result, match state.streams.get(id).capture { Capture::Joined => Capture::Active, other => other } as i32))
     }
     fn cuThreadExchangeStreamCaptureMode(mode: &mut i32) {
         *mode = CAPTURE_MODE.replace(*mode);
@@ -245,7 +254,11 @@ api! {
     }
     fn cuStreamEndCapture(handle: u64, graph: Out<u64>) {
         with_stream(handle, |state, id| match std::mem::replace(&mut state.streams.get(id).capture, Capture::None) {
-            Capture::Active => give(graph, state.new_handle()),
+            Capture::Active => {
+                let joined = state.streams.all.iter_mut().filter(|stream| stream.capture == Capture::Joined);
+                joined.for_each(|stream| stream.capture = Capture::None);
+                give(graph, state.new_handle())
+            }
             _ => Err(Error::CaptureInvalidated),
         })
     }

@@ -100,6 +100,12 @@ fn neighbours_join_and_small_blocks_share_pages() {
 fn random_sizes_fill_the_device_and_the_reserve_does_not_creep() {
     for (device_bytes, live_bytes) in [(4096 * MIB, 3892 * MIB), (4096 * MIB, 1024 * MIB)] {
         let ((mut pool, mut model), random) = (pair(true, device_bytes), &mut Rng::with_seed(3));
+        // A step that once repeated earns no lasting room.
+        for _ in 0..40 {
+            let block = model.allocate(&mut pool, 4 * MIB, ONE).unwrap();
+            model.free(&mut pool, block, Lane(2));
+        }
+        model.finish(Lane(2));
         for _ in 0..1500 {
             let bytes = size(random, 4096, 400 * MIB);
             while pool.live_bytes() + bytes > live_bytes {
