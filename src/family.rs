@@ -43,6 +43,8 @@ pub struct Role {
     pub folder: PathBuf,
     /// The ancestors that count, nearest first.
     pub ancestors: Vec<u32>,
+    /// All of them, whether or not they count.
+    pub lineage: Vec<u32>,
     pub prints: bool,
 }
 
@@ -56,6 +58,7 @@ impl Membership {
             return;
         }
         if self.standing == Standing::Bystander {
+            crate::process::signals::arm();
             self.folder = self.new_folder();
             let parts = self.folder.as_os_str().as_bytes().chunks(PATH_BYTES_PER_LABEL);
             for (index, part) in parts.enumerate() {
@@ -70,8 +73,14 @@ impl Membership {
 
     pub fn role(&self) -> Role {
         let prefix = format!("/memfd:{}", self.prefix());
-        let mut role = Role { folder: self.folder.clone(), ancestors: Vec::new(), prints: true };
+        let mut role = Role {
+            folder: self.folder.clone(),
+            ancestors: Vec::new(),
+            lineage: Vec::new(),
+            prints: true,
+        };
         for pid in procfs::ancestors() {
+            role.lineage.push(pid);
             let maps = Maps::of(pid);
             let labels: Vec<_> = maps
                 .regions()

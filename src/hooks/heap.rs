@@ -8,12 +8,13 @@ use gpumem_ledger::{Charge, Weight};
 use gpumem_record::{Kind, Space};
 
 use super::{bootstrap, next};
+use crate::config;
 use crate::limit::{self, Refusal};
 use crate::sys::filter;
 use crate::sys::kernel::{self, PAGE_BYTES};
 use crate::sys::thread::{self, Inside};
 use crate::tracker::{self, Request};
-use crate::{config, watch};
+use crate::watch::{self, saver};
 
 type Block = *mut c_void;
 
@@ -159,13 +160,18 @@ unsafe extern "C" fn free_slowly(block: Block) {
     }
     let slab_bytes = Inside::enter().and_then(|inside| {
         watch::poll(&inside);
-        tracker::with(&inside, |tracker| {
+        let (slab_bytes, wants_saver) = tracker::with(&inside, |tracker| {
             let charge = tracker.take_block(block.addr())?;
             let slab_bytes =
                 (tracker.accounts.kind_of(&charge) == Some(Kind::Slab)).then(|| charge.bytes());
             tracker.accounts.refund(charge);
-            slab_bytes.inspect(|_| tracker.slabs.remove_range(block.addr() as u64))
-        })?
+            slab_bytes.inspect(|_| tracker.slabs.remove_range(block.addr() as u64));
+            Some((slab_bytes, saver::is_wanted(tracker)))
+        })??;
+        if wants_saver {
+            saver::start_if_safe(&inside);
+        }
+        slab_bytes
     });
     // The host limit did not count the slab, and is about to count its release.
     slab_bytes.into_iter().for_each(|bytes| limit::host::count(bytes as i64));
@@ -214,7 +220,7 @@ fn record(block: Block, bytes: usize, alignment: usize, old: Option<Charge>) {
         old.and_then(|old| tracker::with(&inside, |tracker| tracker.accounts.refund(old)));
         return watch::poll(&inside);
     };
-    let needs_trimmer = tracker::with_stack(&inside, |tracker, stack| {
+    let needs = tracker::with_stack(&inside, |tracker, stack| {
         let mut callers = stack.frames().iter().take(NEW_FRAMES + 1);
         let kind = match () {
             _ if is_slab(bytes, alignment) => Kind::Slab,
@@ -230,10 +236,13 @@ fn record(block: Block, bytes: usize, alignment: usize, old: Option<Charge>) {
         if kind == Kind::Slab {
             tracker.add_slab_range(block.addr() as u64, bytes as u64);
         }
-        watch::needs_trimmer(tracker, stack)
+        (watch::needs_trimmer(tracker, stack), saver::is_wanted(tracker))
     });
-    if needs_trimmer == Some(true) {
+    if let Some((true, _)) = needs {
         watch::background::start();
+    }
+    if let Some((_, true)) = needs {
+        saver::start_if_safe(&inside);
     }
     watch::poll(&inside);
 }

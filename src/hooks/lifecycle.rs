@@ -1,9 +1,10 @@
-//! The constructor, and the hooks for a process that ends or unloads a library.
+//! The constructor, and the hooks for a process that ends, changes namespace or unloads a library.
 
 use std::ffi::{c_int, c_void};
 
 use super::{counted, next};
 use crate::sys::{cache, kernel, thread};
+use crate::watch::saver;
 use crate::{limit, process, tracker};
 
 #[used]
@@ -39,6 +40,23 @@ extern "C" fn _exit(status: c_int) -> ! {
 #[unsafe(no_mangle)]
 extern "C" fn _Exit(status: c_int) -> ! {
     _exit(status)
+}
+
+/// Some namespaces can be entered only by a process with one thread.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn unshare(flags: c_int) -> c_int {
+    next::ready();
+    saver::make_way();
+    // SAFETY: the caller's contract is unshare's.
+    unsafe { next::UNSHARE.get()(flags) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn setns(namespace: c_int, kind: c_int) -> c_int {
+    next::ready();
+    saver::make_way();
+    // SAFETY: the caller's contract is setns's.
+    unsafe { next::SETNS.get()(namespace, kind) }
 }
 
 /// Another library may be loaded at the same addresses, so what is cached about them must go.

@@ -10,8 +10,9 @@ use super::{heap, next};
 use crate::limit::host::{self, Purpose};
 use crate::sys::kernel::{self, PAGE_BYTES};
 use crate::sys::thread::Inside;
+use crate::sys::{allocator, signal};
 use crate::tracker::{self, Request, Tracker};
-use crate::watch;
+use crate::watch::{self, saver};
 
 type Address = *mut c_void;
 /// What was taken out of the ledger ahead of a call that may fail.
@@ -135,7 +136,7 @@ fn pages(start: Address, bytes: usize) -> Range<u64> {
 #[inline(never)]
 fn record(range: Range<u64>, old: Pieces, mut admission: Admission) {
     let Some(inside) = Inside::enter() else { return };
-    let is_programs = tracker::with_stack(&inside, |tracker, stack| {
+    let wants_saver = tracker::with_stack(&inside, |tracker, stack| {
         cut(tracker, range.clone());
         let mut old = old.into_iter().filter_map(|(_, charge)| charge);
         let is_programs = !tracker.modules.maps_for_others(stack);
@@ -147,10 +148,20 @@ fn record(range: Range<u64>, old: Pieces, mut admission: Admission) {
         }
         old.for_each(|charge| tracker.accounts.refund(charge));
         host::note_mapped(tracker.mappings.bytes(), std::mem::take(&mut admission.0));
-        is_programs
+        is_programs.then(|| saver::is_wanted(tracker))
     });
-    if is_programs == Some(true) {
+    if let Some(Some(wants_saver)) = wants_saver {
         watch::poll_without_allocator(&inside);
+        if wants_saver {
+            start_saver(&inside);
+        }
+    }
+}
+
+/// Starting a thread calls `calloc`, which neither an allocator nor a signal handler may.
+fn start_saver(inside: &Inside) {
+    if allocator::is_glibcs_alone() && !signal::is_any_blocked() {
+        saver::start_if_safe(inside);
     }
 }
 
@@ -177,12 +188,16 @@ fn settle(pieces: Pieces, succeeded: bool) {
     if pieces.is_empty() {
         return;
     }
-    tracker::enter(|tracker| {
+    let wants_saver = tracker::enter(|tracker| {
         for (range, charge) in pieces {
             if succeeded { tracker.refund(charge) } else { tracker.mappings.insert(range, charge) }
         }
         host::note_mapped(tracker.mappings.bytes(), 0);
+        saver::is_wanted(tracker)
     });
+    if let Some(inside) = Inside::enter().filter(|_| wants_saver == Some(true)) {
+        start_saver(&inside);
+    }
     if host::is_on() {
         host::count(0);
     }

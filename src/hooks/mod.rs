@@ -8,4 +8,5 @@ mod heap;
 mod lifecycle;
 mod mapping;
 mod next;
+mod signals;
 mod tensorflow;

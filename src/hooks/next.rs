@@ -77,6 +77,12 @@ next! {
     MREMAP = c"mremap", fn(Block, usize, usize, c_int, Block) -> Block, kernel::mremap;
     MUNMAP = c"munmap", fn(Block, usize) -> c_int, kernel::munmap;
     DLCLOSE = c"dlclose", fn(Block) -> c_int, no_memory_status;
+    SIGACTION = c"sigaction", fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int, no_memory_status;
+    SIGNAL = c"signal", fn(c_int, usize) -> usize, no_memory;
+    SYSV_SIGNAL = c"sysv_signal", fn(c_int, usize) -> usize, no_memory;
+    SIGSET = c"sigset", fn(c_int, usize) -> usize, no_memory;
+    UNSHARE = c"unshare", fn(c_int) -> c_int, no_memory_status;
+    SETNS = c"setns", fn(c_int, c_int) -> c_int, no_memory_status;
     EXIT = c"_exit", fn(c_int), no_memory_status;
 }
 

@@ -6,16 +6,16 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use gpumem_record::Record;
 use gpumem_record::store::{self, Run};
+use gpumem_record::{Fate, Record};
 use gpumem_report::Report;
 use gpumem_settings::{Level, ReportTo};
 
-use super::publish;
+use super::{publish, signals};
 use crate::config;
 use crate::family::{Membership, Role, Standing};
-use crate::sys::kernel;
 use crate::sys::thread::{self, Inside};
+use crate::sys::{kernel, signal};
 use crate::tracker;
 
 /// An exit that takes longer than this is waiting for the thread that crashed.
@@ -31,13 +31,17 @@ pub fn finish() {
         tracker.review_standing();
         tracker.membership.standing != Standing::Bystander
     });
-    if counts != Some(true) {
-        return;
+    // Tracking has stopped if another thread is reporting on a fatal signal, which is waited for.
+    if counts.unwrap_or(signals::doom().is_some()) {
+        EXITING_THREAD.store(inside.thread.id().0, Relaxed);
+        kernel::on_fault(Some(park));
+        crate::watch::read_last(&inside);
+        publish::in_turn(&inside, || report(&inside));
     }
-    EXITING_THREAD.store(inside.thread.id().0, Relaxed);
-    kernel::on_fault(Some(park));
-    crate::watch::read_last(&inside);
-    publish::in_turn(&inside, || report(&inside));
+    // A thread that exits meanwhile must not change how the process ends.
+    if let Some(number) = signals::doom() {
+        signal::die(number);
+    }
 }
 
 /// Without the report the process would be gone by now, so a thread that trips over what the
@@ -59,7 +63,8 @@ fn report(inside: &Inside) {
     });
     let Some((mut record, membership)) = taken else { return };
     let (Membership { config, .. }, role) = (&membership, membership.role());
-    record.process.has_ended = true;
+    record.process.fate = signals::doom().map(Fate::Stopped);
+    record.process.has_ended = record.process.fate.is_none();
     publish::complete(&mut record, config, &role);
     gpumem_report::resolve_names(&mut record);
 

@@ -1,9 +1,10 @@
 //! Records and reports that are written while the process runs.
 //!
-//! A worker is often ended by a signal, so it saves its record as it goes. A failure is saved and
-//! printed at once, since the program may catch the error, hang or crash.
+//! A process that runs out of memory is often killed, so it saves its record as it goes. A failure
+//! is saved and printed at once, since the program may catch the error, hang or crash.
 
 use gpumem_record::store::Run;
+use gpumem_record::{Gauge, Space};
 use gpumem_report::{Report, Verdict};
 use gpumem_settings::ReportTo;
 
@@ -13,33 +14,62 @@ use crate::family::{Membership, Standing};
 use crate::sys::thread::Inside;
 use crate::tracker::{self, Tracker};
 
-/// A worker saves when its live bytes have changed by this much and by a twentieth, or each second.
-const CHANGE_BYTES: u64 = 4 << 20;
-const SAVE_EVERY_NS: u64 = 1_000_000_000;
-/// No save begins until this many times the last one's duration has passed.
+/// With the saver's tick and the time that a save takes, this keeps a record under 2 s old.
+const SAVE_EVERY_NS: u64 = 1_400_000_000;
+/// A new peak is saved sooner, if it passes the last saved one by this much and by a twentieth.
+const PEAK_BYTES: u64 = 4 << 20;
+/// But not until this many times the last save's duration has passed.
 const SAVE_SPACING: u64 = 50;
-const LONGEST_SPACING_NS: u64 = 10_000_000_000;
 
-/// Saves or prints whatever is due. `has_failed` says that a request has just been refused.
+/// Saves or prints whatever is due, on a thread that may print. `has_failed` says that a request
+/// has just been refused.
 #[cold]
 pub fn keep_up(inside: &Inside, has_failed: bool) {
     let is_due = tracker::with(inside, |tracker| {
-        let now_ns = tracker.now_ns();
-        tracker.saving.owes_report |= tracker.failures.take_news(now_ns);
+        tracker.saving.owes_report |= tracker.failures.take_news(tracker.now_ns());
         tracker.saving.owes_record |= has_failed;
         let saving = &tracker.saving;
-        let may_be_worker = saving.role.as_ref().is_none_or(|role| !role.ancestors.is_empty());
-        let wants_record = saving.owes_record || may_be_worker && has_changed(tracker, now_ns);
         tracker.membership.standing != Standing::Bystander
             && (saving.owes_report && !saving.has_reported
-                || wants_record && now_ns >= saving.not_before_ns)
+                || is_urgent(tracker)
+                || !saving.has_saver && is_old(tracker))
     });
     if is_due == Some(true) {
         // What is owed stays owed if this cannot be done now.
-        let _ = publish::alone(inside, || {
-            write(inside);
-        });
+        let _ = publish::alone(inside, || _ = write(inside, true));
     }
+}
+
+/// [`keep_up`], for the saver.
+pub fn keep_fresh(inside: &Inside) {
+    if tracker::with(inside, |tracker| is_urgent(tracker) || is_old(tracker)) == Some(true) {
+        save_now(inside);
+    }
+}
+
+pub fn save_now(inside: &Inside) {
+    let _ = publish::alone(inside, || _ = write(inside, false));
+}
+
+/// Whether anything has happened that the saved record does not show.
+pub fn is_stale(tracker: &Tracker) -> bool {
+    !tracker.saving.is_pointless && tracker.accounts.changes != tracker.saving.saved_changes
+}
+
+fn is_old(tracker: &Tracker) -> bool {
+    is_stale(tracker) && tracker.now_ns() - tracker.saving.saved_ns >= SAVE_EVERY_NS
+}
+
+fn is_urgent(tracker: &Tracker) -> bool {
+    let (saving, bytes) = (&tracker.saving, footprint_bytes(tracker));
+    let is_peak = bytes.saturating_sub(saving.saved_peak_bytes) >= PEAK_BYTES.max(bytes / 20);
+    (saving.owes_record || is_peak && !tracker.is_warming_up && !saving.is_pointless)
+        && tracker.now_ns() >= saving.not_before_ns
+}
+
+/// The kernel kills for pages that are touched, which may be long after they were allocated.
+fn footprint_bytes(tracker: &Tracker) -> u64 {
+    tracker.all_live_bytes() + tracker.accounts.levels(Space::Host).get(Gauge::Anonymous)
 }
 
 /// Reports a failure at a limit and aborts, unless it was an autotuner's probe.
@@ -50,7 +80,7 @@ pub fn abort_at_limit(inside: &Inside) {
         tracker::with(inside, |tracker| {
             (tracker.saving.owes_report, tracker.saving.has_reported) = (true, false)
         });
-        is_real = write(inside) != Some(false);
+        is_real = write(inside, true) != Some(false);
         if is_real {
             config::warn("aborting, as GPUMEM_ON_LIMIT says");
             std::process::abort();
@@ -61,29 +91,24 @@ pub fn abort_at_limit(inside: &Inside) {
     }
 }
 
-fn live_bytes(tracker: &Tracker) -> u64 {
-    tracker.accounts.spaces().map(|space| tracker.accounts.live_bytes(space)).sum()
-}
-
-fn has_changed(tracker: &Tracker, now_ns: u64) -> bool {
-    let (saving, bytes) = (&tracker.saving, live_bytes(tracker));
-    bytes.abs_diff(saving.saved_bytes) >= CHANGE_BYTES.max(bytes / 20)
-        || now_ns - saving.saved_ns >= SAVE_EVERY_NS
-}
-
 /// Returns whether a report was due and found a failure.
-fn write(inside: &Inside) -> Option<bool> {
-    let (membership, began_ns, owes_record, owes_report) = tracker::with(inside, |tracker| {
-        let (now_ns, bytes, saving) = (tracker.now_ns(), live_bytes(tracker), &mut tracker.saving);
-        (saving.saved_ns, saving.saved_bytes) = (now_ns, bytes);
-        let owes_report = std::mem::take(&mut saving.owes_report) && !saving.has_reported;
-        (tracker.membership.clone(), now_ns, std::mem::take(&mut saving.owes_record), owes_report)
+fn write(inside: &Inside, may_report: bool) -> Option<bool> {
+    let (membership, known_role, began_ns, owes_report) = tracker::with(inside, |tracker| {
+        let (now_ns, bytes, footprint) =
+            (tracker.now_ns(), tracker.all_live_bytes(), footprint_bytes(tracker));
+        let saving = &mut tracker.saving;
+        (saving.saved_ns, saving.saved_bytes, saving.saved_changes) =
+            (now_ns, bytes, tracker.accounts.changes);
+        (saving.saved_peak_bytes, saving.owes_record) =
+            (saving.saved_peak_bytes.max(footprint), false);
+        let owes_report =
+            may_report && std::mem::take(&mut saving.owes_report) && !saving.has_reported;
+        (tracker.membership.clone(), saving.role.clone(), now_ns, owes_report)
     })?;
     let Membership { config, .. } = membership;
-    let known_role = tracker::with(inside, |tracker| tracker.saving.role.clone())?;
     let role = known_role.unwrap_or_else(|| membership.role());
-    let mut has_reported = false;
-    if owes_record || owes_report || !role.ancestors.is_empty() {
+    let (is_wanted, mut has_reported) = (publish::is_wanted(config, &role), false);
+    if is_wanted || owes_report {
         let mut record = tracker::with(inside, |tracker| tracker.snapshot())?;
         publish::complete(&mut record, config, &role);
         if owes_report {
@@ -102,9 +127,9 @@ fn write(inside: &Inside) -> Option<bool> {
     }
     tracker::with(inside, |tracker| {
         let (now_ns, saving) = (tracker.now_ns(), &mut tracker.saving);
-        saving.not_before_ns =
-            now_ns + ((now_ns - began_ns) * SAVE_SPACING).min(LONGEST_SPACING_NS);
+        saving.not_before_ns = now_ns + ((now_ns - began_ns) * SAVE_SPACING).min(SAVE_EVERY_NS);
         saving.has_reported |= has_reported;
+        saving.is_pointless = !is_wanted;
         saving.role = Some(role);
         has_reported
     })

@@ -3,8 +3,9 @@
 mod exit;
 mod interim;
 mod publish;
+pub mod signals;
 mod start;
 
 pub use exit::finish;
-pub use interim::{abort_at_limit, keep_up};
+pub use interim::{abort_at_limit, is_stale, keep_fresh, keep_up, save_now};
 pub use start::start;

@@ -9,13 +9,13 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant, SystemTime};
 
 use gpumem_record::store::{self, Run};
-use gpumem_record::{Gauge, Record, Space};
+use gpumem_record::{Gauge, Identity, Record, Space};
 use gpumem_report::Report;
 use gpumem_settings::ReportTo;
 
 use crate::config::{self, Config};
 use crate::family::Role;
-use crate::sys::thread::Inside;
+use crate::sys::thread::{self, Inside};
 use crate::sys::{headroom, kernel, procfs, stderr};
 
 /// The thread's own stack may be tiny, and demangling recurses.
@@ -72,6 +72,7 @@ pub fn alone(inside: &Inside, work: impl FnOnce()) -> Result<(), Obstacle> {
 /// Adds what is not the tracker's to know.
 pub fn complete(record: &mut Record, config: &Config, role: &Role) {
     record.process.ancestors = role.ancestors.clone();
+    (record.process.lineage, record.process.identity) = (role.lineage.clone(), Identity::own());
     record.suppressions = config.suppressions.clone();
     if config.settings.track_host {
         let host = record.spaces.entry(Space::Host).or_default();
@@ -80,20 +81,31 @@ pub fn complete(record: &mut Record, config: &Config, role: &Role) {
     }
 }
 
-/// Saves the record if it is to be kept, or an ancestor needs it. Returns whether it is kept.
+/// Whether a record is to be kept, or an ancestor needs it.
+pub fn is_wanted(config: &Config, role: &Role) -> bool {
+    config.settings.dir.is_some()
+        || config.settings.report != ReportTo::Nowhere
+            && role.ancestors.last().is_some_and(|&topmost| procfs::is_running(topmost))
+}
+
+/// Saves the record if it is wanted, and returns whether it is kept. The topmost process prunes old
+/// runs when it first saves, and it alone complains.
 pub fn save(config: &Config, role: &Role, record: &Record) -> bool {
     static COMPLAINED: AtomicBool = AtomicBool::new(false);
+    static PRUNED: AtomicBool = AtomicBool::new(false);
+    let is_topmost = role.ancestors.is_empty();
     let complain = |error: &io::Error| {
-        if !COMPLAINED.swap(true, Relaxed) {
+        if is_topmost && !thread::current().is_mute.get() && !COMPLAINED.swap(true, Relaxed) {
             config::warn(format_args!("cannot save the record in {:?}: {error}", role.folder));
         }
     };
-    let keeps = config.settings.dir.is_some();
-    let is_awaited = config.settings.report != ReportTo::Nowhere
-        && role.ancestors.last().is_some_and(|&topmost| procfs::is_running(topmost));
     let is_saved =
-        (keeps || is_awaited) && store::save(&role.folder, record).inspect_err(complain).is_ok();
-    is_saved && keeps
+        is_wanted(config, role) && store::save(&role.folder, record).inspect_err(complain).is_ok();
+    let dir = config.settings.dir.as_ref().filter(|_| is_saved);
+    if let Some(dir) = dir.filter(|_| is_topmost && !PRUNED.swap(true, Relaxed)) {
+        gpumem_record::prune(&config.start_folder.join(dir), config.settings.kept_runs);
+    }
+    dir.is_some()
 }
 
 /// Prints a report on a run whose first record is this process's.

@@ -112,7 +112,7 @@ fn install_handlers() {
     unsafe {
         __cxa_atexit(at_exit, ptr::null_mut(), ptr::null_mut());
         __cxa_at_quick_exit(at_exit, ptr::null_mut());
-        libc::pthread_atfork(None, None, Some(in_forked_child));
+        libc::pthread_atfork(Some(watch::saver::make_way), None, Some(in_forked_child));
     }
 }
 
@@ -123,6 +123,8 @@ extern "C" fn in_forked_child() {
         return tracker::stop();
     };
     inside.thread.restart_sampling();
+    watch::saver::start_in_child();
+    super::signals::start_in_child();
     // SAFETY: this is the child's only thread, and it is in no hook. Of the old heap only the
     // config is used again, and that is never freed.
     unsafe {

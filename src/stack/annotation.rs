@@ -82,11 +82,20 @@ pub unsafe fn remember(thread: &Thread, address: usize, layout: Layout) {
 }
 
 impl<'a> Annotation<'a> {
+    /// Of two copies, the one that is allocating a tensor comes first. The other may be stale.
     pub fn current(thread: &'a Thread) -> Option<Self> {
-        thread.annotations.get().into_iter().find_map(|slot| {
-            let layout = Layout::from_bits(slot & LAYOUT_MASK)?;
-            let found = Self { op: "", address: slot & !LAYOUT_MASK, layout };
-            let (start, bytes) = match layout {
+        let mut copies = thread.annotations.get().map(|slot| {
+            Some(Self {
+                op: "",
+                address: slot & !LAYOUT_MASK,
+                layout: Layout::from_bits(slot & LAYOUT_MASK)?,
+            })
+        });
+        if copies[1].is_some_and(Self::has_region) {
+            copies.reverse();
+        }
+        copies.into_iter().flatten().find_map(|found| {
+            let (start, bytes) = match found.layout {
                 Layout::CStrings => (found.word(0), MAX_NAME_BYTES),
                 Layout::Views => (found.word(1), found.word(0).min(MAX_NAME_BYTES)),
             };
@@ -101,12 +110,15 @@ impl<'a> Annotation<'a> {
     /// The tensor that the op is allocating, if it says so and that could take `bytes`.
     pub fn tensor(self, bytes: u64) -> Option<Tensor> {
         let function = self.layout.function_word();
-        let has_region = self.word(function - 2) != 0;
         // The function's closure is a reference to the shape.
-        let shape = has_region.then(|| read_shape(self.word(function)))??;
+        let shape = self.has_region().then(|| read_shape(self.word(function)))??;
         let dtype = self.word(function - 1) as u32;
         // The smallest types have two bits.
         (shape.iter().product::<u64>() / 4 <= bytes).then_some(Tensor { bytes, dtype, shape })
+    }
+
+    fn has_region(self) -> bool {
+        self.word(self.layout.function_word() - 2) != 0
     }
 
     fn word(self, index: usize) -> usize {

@@ -29,9 +29,11 @@ enum Info {
 }
 
 static NEXT: OnceLock<Allocator> = OnceLock::new();
+static IS_HOOKED: OnceLock<bool> = OnceLock::new();
 
 /// Finds out which allocator it is.
 pub fn prepare() {
+    IS_HOOKED.get_or_init(|| loader::global(c"calloc").is_none());
     let in_libc = |name| loader::in_library(c"libc.so.6", name);
     // SAFETY: these are the functions' documented signatures.
     let find = || unsafe {
@@ -48,6 +50,11 @@ pub fn prepare() {
     if let Some(found) = find() {
         NEXT.get_or_init(|| found);
     }
+}
+
+/// Whether the program's own calls reach glibc's allocator, whose mappings no hook sees.
+pub fn is_glibcs_alone() -> bool {
+    is_glibcs() && IS_HOOKED.get() == Some(&true)
 }
 
 pub fn is_glibcs() -> bool {

@@ -107,20 +107,48 @@ pub fn at_exit(handler: extern "C" fn()) {
     unsafe { libc::atexit(handler) };
 }
 
-/// Starts a detached thread, if it can, that takes none of the program's signals.
-pub fn spawn(name: &CStr, run: extern "C" fn(*mut c_void) -> *mut c_void) {
+/// Starts a detached thread that takes none of the program's signals. Returns whether it could.
+pub fn spawn(name: &CStr, run: extern "C" fn(*mut c_void) -> *mut c_void) -> bool {
     let (mut all, mut before, mut thread) = (signal_set(&[]), signal_set(&[]), 0);
     // SAFETY: the sets are valid, this thread's mask is put back, and the new thread cannot be
     // gone before it is detached.
     unsafe {
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        if libc::pthread_create(&mut thread, ptr::null(), run, ptr::null_mut()) == 0 {
+        let has_started = libc::pthread_create(&mut thread, ptr::null(), run, ptr::null_mut()) == 0;
+        if has_started {
             libc::pthread_setname_np(thread, name.as_ptr());
             libc::pthread_detach(thread);
         }
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        has_started
     }
+}
+
+pub fn thread_id() -> i32 {
+    // SAFETY: it takes no argument, and cannot fail.
+    unsafe { libc::syscall(libc::SYS_gettid) as i32 }
+}
+
+/// Whether this process has a thread of that id.
+pub fn has_thread(id: i32) -> bool {
+    // SAFETY: signal 0 is only a question.
+    unsafe {
+        libc::syscall(libc::SYS_tgkill, i64::from(std::process::id()), i64::from(id), 0i64) == 0
+    }
+}
+
+/// Gives this thread an empty table of descriptors of its own, on Linux 5.9 or later.
+pub fn leave_descriptors() {
+    // SAFETY: it closes only this thread's copies.
+    unsafe {
+        libc::syscall(
+            libc::SYS_close_range,
+            0i64,
+            i64::from(u32::MAX),
+            i64::from(libc::CLOSE_RANGE_UNSHARE),
+        )
+    };
 }
 
 /// Sets what any thread does when it touches memory that it may not. `None` is to end the process.

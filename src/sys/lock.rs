@@ -4,6 +4,7 @@ use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
 
 const FREE: u32 = 0;
 const HELD: u32 = 1;
@@ -39,7 +40,7 @@ impl<T> Lock<T> {
             if !worth_waiting() {
                 return None;
             }
-            self.futex(libc::FUTEX_WAIT, AWAITED);
+            futex(&self.state, libc::FUTEX_WAIT, AWAITED, None);
         }
         Some(Guard(self))
     }
@@ -65,14 +66,23 @@ impl<T> Lock<T> {
         // SAFETY: the caller's contract.
         unsafe { &mut *self.value.get() }
     }
+}
 
-    fn futex(&self, operation: i32, value: u32) {
-        let operation = i64::from(operation | libc::FUTEX_PRIVATE_FLAG);
-        // SAFETY: the word outlives the call, and there is no timeout to read.
-        unsafe {
-            libc::syscall(libc::SYS_futex, self.state.as_ptr(), operation, u64::from(value), 0usize)
-        };
-    }
+/// It may return early.
+pub fn sleep_while_zero(word: &AtomicU32, longest: Duration) {
+    let time =
+        libc::timespec { tv_sec: longest.as_secs() as i64, tv_nsec: longest.subsec_nanos().into() };
+    futex(word, libc::FUTEX_WAIT, 0, Some(&time));
+}
+
+pub fn wake(word: &AtomicU32) {
+    futex(word, libc::FUTEX_WAKE, 1, None);
+}
+
+fn futex(word: &AtomicU32, operation: i32, value: u32, timeout: Option<&libc::timespec>) {
+    let operation = i64::from(operation | libc::FUTEX_PRIVATE_FLAG);
+    // SAFETY: the word and the timeout outlive the call.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, u64::from(value), timeout) };
 }
 
 impl<T> Deref for Guard<'_, T> {
@@ -94,7 +104,7 @@ impl<T> DerefMut for Guard<'_, T> {
 impl<T> Drop for Guard<'_, T> {
     fn drop(&mut self) {
         if self.0.state.swap(FREE, Release) == AWAITED {
-            self.0.futex(libc::FUTEX_WAKE, 1);
+            wake(&self.0.state);
         }
     }
 }

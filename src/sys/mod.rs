@@ -11,5 +11,6 @@ pub mod memory;
 pub mod own_heap;
 pub mod procfs;
 pub mod shared_file;
+pub mod signal;
 pub mod stderr;
 pub mod thread;

@@ -57,6 +57,10 @@ pub fn is_last_thread() -> bool {
     status.contains("State:\tZ") && number_after(&status, "Threads:") == Some(2)
 }
 
+pub fn thread_count() -> Option<u64> {
+    number_after(&read_text("/proc/self/status"), "Threads:")
+}
+
 pub fn is_running(pid: u32) -> bool {
     fs::exists(format!("/proc/{pid}")).unwrap_or(true)
 }

@@ -22,7 +22,7 @@ pub fn remember() {
 }
 
 pub fn write(text: &str) -> io::Result<()> {
-    if !is_for_messages() {
+    if super::thread::current().is_mute.get() || !is_for_messages() {
         return Err(io::Error::other("the program has closed standard error"));
     }
     // SAFETY: the descriptor is open, and is never closed through this handle.

@@ -26,6 +26,10 @@ pub struct Thread {
     /// A record or report is being written, perhaps from a signal handler that interrupted
     /// `malloc`.
     pub reporting: Cell<bool>,
+    /// It has no standard error to write to.
+    pub is_mute: Cell<bool>,
+    /// A fatal signal that came while it was inside, or zero.
+    pub deferred_signal: Cell<c_int>,
     pub in_runtime_call: Cell<bool>,
     pub in_driver_call: Cell<bool>,
     pub in_attended_call: Cell<bool>,
@@ -229,6 +233,9 @@ impl Inside {
 impl Drop for Inside {
     fn drop(&mut self) {
         self.thread.inside.set(self.was_inside);
+        if self.thread.deferred_signal.get() != 0 && !self.was_inside {
+            super::signal::raise(self.thread.deferred_signal.take());
+        }
         kernel::set_errno(self.errno);
         // SAFETY: the state came from libc, and the pointer is to a field.
         unsafe { pthread_setcancelstate(self.cancel_state, &mut self.cancel_state) };

@@ -96,7 +96,13 @@ impl Drop for InFlight {
     fn drop(&mut self) {
         let Some(inside) = Inside::enter() else { return };
         // Other threads read this one's frames until the call is taken off the list.
-        tracker::with_even_if_exhausted(&inside, |tracker| tracker.calls.end(&mut tracker.modules));
+        let wants_saver = tracker::with_even_if_exhausted(&inside, |tracker| {
+            tracker.calls.end(&mut tracker.modules);
+            watch::saver::is_wanted(tracker)
+        });
+        if wants_saver == Some(true) {
+            watch::saver::start(&inside);
+        }
         watch::poll(&inside);
     }
 }

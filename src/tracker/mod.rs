@@ -89,6 +89,11 @@ pub struct Saving {
     pub role: Option<Role>,
     pub saved_ns: u64,
     pub saved_bytes: u64,
+    pub saved_peak_bytes: u64,
+    pub saved_changes: u64,
+    pub has_saver: bool,
+    /// No record is kept, and no ancestor waits for one.
+    pub is_pointless: bool,
     pub not_before_ns: u64,
     pub owes_record: bool,
     pub owes_report: bool,
@@ -190,6 +195,10 @@ impl Tracker {
     /// The time since the process started.
     pub fn now_ns(&self) -> u64 {
         self.started.elapsed().as_nanos() as u64
+    }
+
+    pub fn all_live_bytes(&self) -> u64 {
+        self.accounts.spaces().map(|space| self.accounts.live_bytes(space)).sum()
     }
 
     pub fn refund(&mut self, charge: Option<Charge>) {

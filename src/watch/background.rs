@@ -1,4 +1,4 @@
-//! gpumem's one thread, which does what no thread of the program should wait for.
+//! The thread that reads devices and trims, which no thread of the program should wait for.
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -75,6 +75,7 @@ fn work_until_exit() -> Option<()> {
             }
             crate::pool::upkeep::settle_if_at_rest(&inside);
             super::poll(&inside);
+            super::saver::start(&inside);
             trimmer.iter_mut().for_each(|trimmer| trimmer.tick(&inside));
             Some(())
         })?;

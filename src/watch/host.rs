@@ -13,23 +13,39 @@ const REST_NS: u64 = 900_000_000;
 /// The allocator is not asked again until this many times the last answer's duration has passed.
 const QUESTION_SPACING: u64 = 100;
 
+/// The saver enters a reading only when anonymous memory has moved by this much.
+const CHANGE_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reader {
+    Hook,
+    /// A hook that may be in a signal handler, and so must leave the allocator alone.
+    Handler,
+    /// Its readings are no sign that the program is at work.
+    Saver,
+}
+
 #[cold]
-pub fn read(inside: &Inside, may_ask: bool) -> Option<()> {
+pub fn read(inside: &Inside, reader: Reader) -> Option<()> {
     tracker::with(inside, |tracker| tracker.coverage.host_tracked)?.then_some(())?;
     let (resident, processor_ns) = (procfs::resident()?, kernel::processor_ns());
     let (surplus_bytes, asked_ns) = tracker::with(inside, |tracker| {
         let (now_ns, surplus_bytes) = (tracker.now_ns(), surplus_bytes(tracker, resident));
+        let known_bytes = tracker.accounts.levels(Space::Host).get(Gauge::Anonymous);
+        let has_moved = known_bytes.abs_diff(resident.anonymous_bytes) >= CHANGE_BYTES;
+        (has_moved || reader != Reader::Saver).then_some(())?;
+        tracker.accounts.changes += u64::from(has_moved);
         let watch = &mut tracker.host_watch;
         if watch.read_ns.is_none() {
             // What a forked child starts with is its parent's.
             watch.retention.set_free_bytes(0, surplus_bytes);
             watch.retention.split(surplus_bytes, true);
         }
-        let asks = may_ask
+        let asks = reader == Reader::Hook
             && watch.retention.needs_free_bytes(surplus_bytes)
             && now_ns >= watch.next_question_ns;
-        (surplus_bytes, asks.then_some(now_ns))
-    })?;
+        Some((surplus_bytes, asks.then_some(now_ns)))
+    })??;
     // This takes the allocator's locks, one at a time, as the `malloc` that has just returned did.
     let free_bytes = asked_ns.map(|_| allocator::free_bytes().unwrap_or(0));
     tracker::with(inside, |tracker| {
@@ -39,10 +55,12 @@ pub fn read(inside: &Inside, may_ask: bool) -> Option<()> {
             watch.next_question_ns = now_ns + (now_ns - asked_ns) * QUESTION_SPACING;
         }
         let [kept_bytes, other_bytes] = watch.retention.split(surplus_bytes, tracker.is_warming_up);
-        let gap_ns = watch.read_ns.replace(now_ns).map_or(0, |last| now_ns - last);
-        let worked_ns =
-            processor_ns.saturating_sub(std::mem::replace(&mut watch.processor_ns, processor_ns));
-        let has_rested = gap_ns >= REST_NS && worked_ns < gap_ns / 20;
+        let has_rested = (reader != Reader::Saver || watch.read_ns.is_none()) && {
+            let gap_ns = watch.read_ns.replace(now_ns).map_or(0, |last| now_ns - last);
+            let worked_ns = processor_ns
+                .saturating_sub(std::mem::replace(&mut watch.processor_ns, processor_ns));
+            gap_ns >= REST_NS && worked_ns < gap_ns / 20
+        };
         let readings = [
             (Gauge::Anonymous, resident.anonymous_bytes),
             (Gauge::Files, resident.file_bytes),

@@ -1,11 +1,12 @@
 //! What is done from time to time rather than at each call: reading the kernel's and the driver's
-//! figures, saving a worker's record, and reporting a failure.
+//! figures, saving the record, and reporting a failure.
 
 pub mod background;
 pub mod device;
 mod host;
 pub mod nvml;
 pub mod pools;
+pub mod saver;
 mod trim;
 
 use std::sync::atomic::AtomicU64;
@@ -13,6 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gpumem_record::Space;
 
+use self::host::Reader;
 use crate::process;
 use crate::stack::NativeStack;
 use crate::sys::kernel;
@@ -26,22 +28,22 @@ static LAST_POLL_NS: AtomicU64 = AtomicU64::new(0);
 /// Hooks call this off their fast path, holding no lock. It usually only reads a clock.
 #[inline]
 pub fn poll(inside: &Inside) {
-    poll_and_ask(inside, true);
+    poll_as(inside, Reader::Hook);
 }
 
 /// [`poll`], for a call that a signal handler may make while its thread is in `malloc`.
 pub fn poll_without_allocator(inside: &Inside) {
-    poll_and_ask(inside, false);
+    poll_as(inside, Reader::Handler);
 }
 
 #[inline]
-fn poll_and_ask(inside: &Inside, may_ask: bool) {
+fn poll_as(inside: &Inside, reader: Reader) {
     let (now_ns, last_ns) = (kernel::coarse_clock_ns(), LAST_POLL_NS.load(Relaxed));
     if now_ns.saturating_sub(last_ns) >= POLL_EVERY_NS
         && LAST_POLL_NS.compare_exchange(last_ns, now_ns, Relaxed, Relaxed).is_ok()
         && tracker::is_own_process()
     {
-        host::read(inside, may_ask);
+        host::read(inside, reader);
         process::keep_up(inside, false);
     }
 }
@@ -60,5 +62,5 @@ pub fn needs_trimmer(tracker: &mut Tracker, stack: &NativeStack) -> bool {
 /// The process may be ending in a signal handler that interrupted `malloc`, so this leaves the
 /// allocator alone.
 pub fn read_last(inside: &Inside) {
-    host::read(inside, false);
+    host::read(inside, Reader::Handler);
 }

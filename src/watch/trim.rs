@@ -53,7 +53,7 @@ impl Trimmer {
         }
         let began_ns = kernel::thread_processor_ns();
         allocator::trim();
-        super::host::read(inside, true);
+        super::host::read(inside, super::Reader::Hook);
         limit::host::read(inside);
         let [left_bytes, _] = levels([Gauge::Kept, Gauge::Live]);
         let freed_bytes = kept_bytes.saturating_sub(left_bytes);

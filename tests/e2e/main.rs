@@ -11,6 +11,7 @@ mod hazards;
 mod healthy;
 mod heap;
 mod host_limit;
+mod kill;
 mod parts;
 mod pool;
 mod pooled_tensors;

@@ -31,6 +31,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if std::env::args_os().next().is_some_and(|name| name == run::relay::WITNESS_NAME) {
+        return run::relay::testify().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     let outcome = match Arguments::parse().command {
         Command::Run(arguments) => run::run(arguments),
         Command::Report(arguments) => report::report(&arguments),

@@ -13,6 +13,8 @@ use crate::{CallsiteId, StackRef, Steps, Weight};
 
 /// A failure keeps this many of the callsites that held the most.
 const MAX_HOLDERS: usize = 512;
+/// The histories are weighed whenever they have gained this many points.
+const THIN_EVERY_POINTS: usize = 64_000;
 
 /// Bytes that stand against a callsite until they are refunded.
 #[derive(Debug, PartialEq)]
@@ -28,6 +30,9 @@ pub struct Accounts {
     spaces: BTreeMap<Space, Meter>,
     clock: Clock,
     steps: Steps,
+    new_points: usize,
+    /// Moves on whenever a record would differ.
+    pub changes: u64,
 }
 
 impl Charge {
@@ -142,6 +147,7 @@ impl Accounts {
 
     /// Counts an event, such as memory that came with no allocation call.
     pub fn tick(&mut self, now_ns: u64) {
+        self.changes += 1;
         if self.clock.tick(now_ns, self.steps.counts()) {
             let of_gauges = self.spaces.values_mut().flat_map(|meter| &mut meter.usage.histories);
             self.callsites.histories().chain(of_gauges).for_each(history::halve);
@@ -199,6 +205,11 @@ impl Accounts {
 
     /// Returns whether the change took its space to a new peak.
     fn post(&mut self, callsite: CallsiteId, events: u32, change: impl Fn(&mut Totals)) -> bool {
+        self.changes += 1;
+        if self.new_points >= THIN_EVERY_POINTS {
+            self.new_points = 0;
+            self.callsites.bound_histories();
+        }
         let Some(entry) = self.callsites.get_mut(callsite) else { return false };
         let (meter, period) =
             (self.spaces.entry(entry.site.space).or_default(), self.clock.current());
@@ -207,6 +218,8 @@ impl Accounts {
         let before = site.totals.live_bytes;
         change(&mut site.totals);
         let after = site.totals.live_bytes;
+        self.new_points +=
+            usize::from(site.history.last().is_none_or(|last| last.period != period));
         history::note(&mut site.history, period, before, after, events);
         meter.post(site.space, site.stack.tags.kind, [before, after], period, change)
     }
@@ -236,11 +249,10 @@ fn subtract(totals: &mut Totals, weight: Weight) {
 
 #[cfg(test)]
 mod tests {
-    use gpumem_record::{ModuleId, NativeFrame, Tags};
+    use gpumem_record::{MAX_PERIODS, Module, ModuleId, NativeFrame, Tags, format};
 
     use super::*;
-    use crate::callsites::{MAX_CALLSITES, MAX_WHOLE_STACKS};
-    use crate::history::MAX_PERIODS;
+    use crate::callsites::{MAX_CALLSITES, MAX_POINTS, MAX_WHOLE_STACKS};
 
     fn export(accounts: &Accounts) -> Record {
         let mut record = Record::default();
@@ -306,6 +318,42 @@ mod tests {
         }
         let periods = export(&accounts).periods;
         assert!(periods.iter().filter(|period| period.end_ns > 100_000).count() >= 25);
+    }
+
+    #[test]
+    fn many_busy_callsites_fit_in_memory_and_in_a_record_and_still_add_up_to_growth() {
+        let (mut accounts, sites, rounds) = (Accounts::default(), 20_000, 40);
+        for index in 0..sites * rounds {
+            let native = [NativeFrame::new(ModuleId(1), index % sites); 64];
+            let stack = StackRef { native: &native, ..StackRef::default() };
+            let _ = accounts.charge(Space::Host, stack, Weight::exact(1 << 20), index);
+        }
+        let mut record = export(&accounts);
+        let points: usize = record.callsites.iter().map(|site| site.history.len()).sum();
+        assert!(points <= MAX_POINTS + THIN_EVERY_POINTS && record.coverage.coarse_callsites > 0);
+
+        let module =
+            Module { path: Default::default(), build_id: Vec::new(), is_interpreter: false };
+        record.modules = vec![module; 2];
+        let bytes = format::encode(&record).unwrap();
+        assert!(bytes.len() <= format::MAX_WRITTEN_BYTES);
+        let record = format::decode(&bytes[..]).unwrap();
+        let level = |period: usize| -> u64 {
+            let last = |site: &gpumem_record::Callsite| {
+                Some(
+                    site.history
+                        .iter()
+                        .rfind(|point| usize::from(point.period) <= period)?
+                        .end_bytes,
+                )
+            };
+            record.callsites.iter().filter_map(last).sum()
+        };
+        let levels: Vec<_> = (0..record.periods.len()).rev().step_by(4).map(level).collect();
+        assert!(
+            levels[0] == (sites * rounds) << 20
+                && levels.is_sorted_by(|later, earlier| later > earlier)
+        );
     }
 
     #[test]

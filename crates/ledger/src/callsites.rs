@@ -11,6 +11,8 @@ pub(crate) const MAX_WHOLE_STACKS: usize = 20_000;
 /// Past this many, new ones keep no frames. Their bytes still count.
 pub(crate) const MAX_CALLSITES: usize = 40_000;
 const SHORT_NATIVE_FRAMES: usize = 6;
+/// Past this many points in all, the histories of the lightest callsites are thinned.
+pub(crate) const MAX_POINTS: usize = 192_000;
 
 /// A stack as it was just captured.
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,6 +40,7 @@ pub(crate) struct Callsites {
     entries: Vec<Entry>,
     by_stack: HashTable<(u64, CallsiteId)>,
     shortened_stacks: u64,
+    coarse_callsites: usize,
 }
 
 impl StackRef<'_> {
@@ -73,6 +76,28 @@ impl Callsites {
         self.entries.iter_mut().map(|entry| &mut entry.site.history)
     }
 
+    pub fn bound_histories(&mut self) {
+        let mut points: usize = self.iter().map(|site| site.history.len()).sum();
+        if points <= MAX_POINTS {
+            return;
+        }
+        let mut ranked: Vec<_> = (0..self.entries.len()).collect();
+        ranked.sort_by_cached_key(|&index| self.entries[index].site.totals.peak_bytes);
+        for stride in [8, 32, 128] {
+            for (rank, &index) in ranked.iter().enumerate() {
+                let history = &mut self.entries[index].site.history;
+                points -= history.len();
+                gpumem_record::thin(history, stride, index);
+                history.shrink_to_fit();
+                points += history.len();
+                self.coarse_callsites = self.coarse_callsites.max(rank + 1);
+                if points <= MAX_POINTS {
+                    return;
+                }
+            }
+        }
+    }
+
     /// The callsite to file a stack under.
     pub fn find(&mut self, space: Space, stack: StackRef) -> CallsiteId {
         if let Some(id) = self.intern(space, stack, MAX_WHOLE_STACKS) {
@@ -99,6 +124,7 @@ impl Callsites {
         };
         record.callsites = self.entries.iter().map(copy).collect();
         record.coverage.shortened_stacks += self.shortened_stacks;
+        record.coverage.coarse_callsites = self.coarse_callsites as u64;
     }
 
     /// Finds a callsite, or adds it if there are fewer than `room`.

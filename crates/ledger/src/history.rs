@@ -4,9 +4,7 @@
 //! millisecond gets as many points as one that lasts a week. When the axis is full, neighbours
 //! merge.
 
-use gpumem_record::{BySource, Period, Point};
-
-pub(crate) const MAX_PERIODS: usize = 128;
+use gpumem_record::{BySource, MAX_PERIODS, Period, Point};
 
 /// A longer gap between allocations counts as this long, so that a wait does not fill the axis.
 const LONGEST_GAP_NS: u64 = 1_000_000_000;
@@ -87,7 +85,7 @@ pub(crate) fn note(history: &mut Vec<Point>, period: u16, before: u64, after: u6
         end_bytes: after,
     };
     match history.last_mut() {
-        Some(last) if last.period == period => absorb(last, &point),
+        Some(last) if last.period == period => last.absorb(&point),
         _ => history.push(point),
     }
 }
@@ -95,18 +93,5 @@ pub(crate) fn note(history: &mut Vec<Point>, period: u16, before: u64, after: u6
 /// Follows a merge of the clock's periods.
 pub(crate) fn halve(history: &mut Vec<Point>) {
     history.iter_mut().for_each(|point| point.period /= 2);
-    history.dedup_by(|later, earlier| {
-        let same = later.period == earlier.period;
-        if same {
-            absorb(earlier, later);
-        }
-        same
-    });
-}
-
-fn absorb(earlier: &mut Point, later: &Point) {
-    earlier.events = earlier.events.saturating_add(later.events);
-    earlier.low_bytes = earlier.low_bytes.min(later.low_bytes);
-    earlier.high_bytes = earlier.high_bytes.max(later.high_bytes);
-    earlier.end_bytes = later.end_bytes;
+    gpumem_record::thin(history, 1, 0);
 }

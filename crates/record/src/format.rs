@@ -1,14 +1,24 @@
 //! The file format: a header with a version and a checksum, then the record as MessagePack.
 
+use std::borrow::Cow;
 use std::io::{self, Read};
 
-use crate::{LabelId, Point, Record};
+use serde::Deserialize;
+
+use crate::lighten::CUTS;
+use crate::weigh::Weight;
+use crate::{LabelId, MAX_PERIODS, Point, Record};
 
 /// The version that this build writes, and the newest that it reads.
 pub const VERSION: u32 = 2;
 
 const MAGIC: &[u8; 8] = b"GPUMEMRC";
 const HEADER_BYTES: usize = 24;
+/// The most that this build writes.
+pub const MAX_WRITTEN_BYTES: usize = 10 << 20;
+/// The most that it reads, and decodes that into. Version 1 had no bound but that of its tables.
+const MAX_BODY_BYTES: u64 = 96 << 20;
+const MAX_DECODED_BYTES: u64 = 192 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FormatError {
@@ -18,17 +28,33 @@ pub enum FormatError {
     Newer(u32),
     #[error("the record is truncated")]
     Truncated,
+    #[error("the record is larger than any that gpumem writes")]
+    Oversized,
     #[error("the record is corrupt: {0}")]
     Corrupt(String),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
+/// A record that would pass [`MAX_WRITTEN_BYTES`] loses detail, and says so.
 pub fn encode(record: &Record) -> io::Result<Vec<u8>> {
-    let body = rmp_serde::to_vec(record).map_err(io::Error::other)?;
-    let checksum = crc32fast::hash(&body).to_le_bytes();
+    let (mut record, mut cuts, mut body) = (Cow::Borrowed(record), CUTS.into_iter(), Vec::new());
+    loop {
+        rmp_serde::encode::write(&mut body, &record).map_err(io::Error::other)?;
+        let Some(cut) = cuts.next().filter(|_| HEADER_BYTES + body.len() > MAX_WRITTEN_BYTES)
+        else {
+            return Ok(seal(&body));
+        };
+        body = Vec::new();
+        record.to_mut().lighten(cut);
+    }
+}
+
+/// Puts a header before a body.
+pub fn seal(body: &[u8]) -> Vec<u8> {
+    let checksum = crc32fast::hash(body).to_le_bytes();
     let length = (body.len() as u64).to_le_bytes();
-    Ok([&MAGIC[..], &VERSION.to_le_bytes(), &checksum, &length, &body].concat())
+    [&MAGIC[..], &VERSION.to_le_bytes(), &checksum, &length, body].concat()
 }
 
 /// Reads a record, every index in which is then in range.
@@ -45,7 +71,11 @@ pub fn decode(mut source: impl Read) -> Result<Record, FormatError> {
         newer => return Err(FormatError::Newer(newer)),
     }
 
+    if length > MAX_BODY_BYTES {
+        return Err(FormatError::Oversized);
+    }
     let mut body = Vec::new();
+    body.try_reserve_exact(length as usize).map_err(io::Error::from)?;
     source.take(length).read_to_end(&mut body)?;
     if (body.len() as u64) < length {
         return Err(FormatError::Truncated);
@@ -53,7 +83,15 @@ pub fn decode(mut source: impl Read) -> Result<Record, FormatError> {
     if crc32fast::hash(&body) != u32::from_le_bytes(*checksum) {
         return Err(FormatError::Corrupt("its checksum does not match".into()));
     }
-    let record = rmp_serde::from_slice(&body).map_err(|e| FormatError::Corrupt(e.to_string()))?;
+    let corrupt = |error: rmp_serde::decode::Error| {
+        FormatError::Corrupt(error.to_string().escape_debug().take(200).collect())
+    };
+    let mut weigher = rmp_serde::Deserializer::from_read_ref(&body);
+    weigher.set_max_depth(16);
+    if Weight::deserialize(&mut weigher).map_err(corrupt)?.0 > MAX_DECODED_BYTES {
+        return Err(FormatError::Oversized);
+    }
+    let record = rmp_serde::from_slice(&body).map_err(corrupt)?;
     if !references_hold(&record) {
         return Err(FormatError::Corrupt("it refers to something that is missing".into()));
     }
@@ -67,20 +105,16 @@ fn references_hold(record: &Record) -> bool {
     };
     let (stacks, usages) =
         (record.callsites.iter().map(|site| &site.stack), record.spaces.values());
-    let mut modules = stacks.clone().flat_map(|stack| &stack.native).map(|frame| frame.module());
-    let mut labels = stacks
-        .flat_map(|stack| [stack.tags.op, stack.tags.function])
-        .chain(record.definitions.iter().flat_map(|d| [Some(d.op), Some(d.op_type), d.function]))
-        .chain(record.traces.iter().map(|trace| Some(trace.function)))
-        .chain(record.stages.iter().map(|stage| Some(stage.op)))
-        .flatten();
+    let mut modules = stacks.flat_map(|stack| &stack.native).map(|frame| frame.module());
     let holders = record.failures.iter().flat_map(|failure| &failure.holders);
     let mut callsites = (record.failures.iter().map(|failure| failure.callsite))
         .chain(holders.map(|holder| holder.callsite))
         .chain(usages.clone().filter_map(|usage| Some(usage.peak?.callsite)));
 
     modules.all(|module| usize::from(module.0) < record.modules.len())
-        && labels.all(|LabelId(index)| (index as usize) < record.labels.len())
+        && record.periods.len() <= MAX_PERIODS
+        && (record.callsites.is_empty() || !record.periods.is_empty())
+        && record.used_labels().all(|LabelId(index)| (index as usize) < record.labels.len())
         && callsites.all(|index| (index as usize) < record.callsites.len())
         && record.used_frames().all(|id| record.python_frames.contains_key(id))
         && record.callsites.iter().map(|site| &site.history).all(is_history)

@@ -2,13 +2,20 @@
 #![forbid(unsafe_code)]
 
 pub mod format;
+mod identity;
+mod lighten;
 mod model;
+mod prune;
 mod stack;
 pub mod store;
 mod tensorflow;
 mod usage;
+mod weigh;
 
+pub use identity::Identity;
+pub use lighten::thin;
 pub use model::*;
+pub use prune::prune;
 pub use stack::*;
 pub use tensorflow::*;
 pub use usage::*;

@@ -8,9 +8,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BySource, Definition, Failure, LabelId, Module, NativeFrame, PythonFrame, PythonFrameId, Stack,
-    Stage, Symbol, Tensor, Trace, Usage,
+    BySource, Definition, Failure, Identity, LabelId, Module, NativeFrame, PythonFrame,
+    PythonFrameId, Stack, Stage, Symbol, Tensor, Trace, Usage,
 };
+
+/// The most periods that a run's axis has.
+pub const MAX_PERIODS: usize = 128;
 
 /// One process's ledgers at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -43,9 +46,28 @@ pub struct Process {
     pub name: String,
     pub started_unix_ns: u64,
     pub elapsed_ns: u64,
-    /// False in a record that was written while the process ran.
+    /// It exited, and this is its last record.
     pub has_ended: bool,
     pub steps: BySource<u64>,
+    #[serde(default)]
+    pub identity: Option<Identity>,
+    /// Every process above it, nearest first.
+    #[serde(default)]
+    pub lineage: Vec<u32>,
+    /// `None` if it ended as usual, or is not known to have ended.
+    #[serde(default)]
+    pub fate: Option<Fate>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Fate {
+    /// A signal that left it time to save and report.
+    Stopped(i32),
+    /// A signal that did not.
+    Killed(i32),
+    OomKilled,
+    /// It is gone, and nobody saw how.
+    Vanished,
 }
 
 /// What was looked at, and what was not.
@@ -76,6 +98,9 @@ pub struct Coverage {
     /// `GPUMEM_POOL_HEADROOM`, whether or not the pool was on.
     #[serde(default)]
     pub pool_headroom_bytes: Option<u64>,
+    /// Callsites that have less detail than the rest, so as to bound memory or the record.
+    #[serde(default)]
+    pub coarse_callsites: u64,
 }
 
 /// A kind of memory. Devices are numbered as the process saw them.
@@ -148,6 +173,13 @@ pub struct Names {
     pub source_lines: BTreeMap<(crate::FilePath, u32), Option<String>>,
 }
 
+impl Process {
+    /// `None` if that cannot be known from here.
+    pub fn is_running(&self) -> Option<bool> {
+        self.identity.as_ref()?.is_running(self.pid)
+    }
+}
+
 impl Record {
     pub fn label(&self, id: LabelId) -> &str {
         &self.labels[id.0 as usize]
@@ -155,6 +187,16 @@ impl Record {
 
     pub fn callsite(&self, index: u32) -> &Callsite {
         &self.callsites[index as usize]
+    }
+
+    pub(crate) fn used_labels(&self) -> impl Iterator<Item = LabelId> {
+        let in_stacks =
+            self.callsites.iter().flat_map(|site| [site.stack.tags.op, site.stack.tags.function]);
+        in_stacks
+            .chain(self.definitions.iter().flat_map(|d| [Some(d.op), Some(d.op_type), d.function]))
+            .chain(self.traces.iter().map(|trace| Some(trace.function)))
+            .chain(self.stages.iter().map(|stage| Some(stage.op)))
+            .flatten()
     }
 
     /// Every use of a Python frame.

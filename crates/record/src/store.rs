@@ -1,14 +1,19 @@
 //! Folders of records: `GPUMEM_DIR` holds a folder per run, which holds a file per process.
 
+use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{Dir, Mode, OFlags};
 
 use crate::Record;
 use crate::format::{self, FormatError};
 
 const EXTENSION: &str = "gpumem";
+pub(crate) const PARTIAL_EXTENSION: &str = "partial";
 
 /// The records of one run.
 #[derive(Debug)]
@@ -35,7 +40,9 @@ pub fn save(run: &Path, record: &Record) -> io::Result<PathBuf> {
     DirBuilder::new().recursive(true).mode(0o700).create(run)?;
     let process = &record.process;
     let path = run.join(format!("{}-{:x}.{EXTENSION}", process.pid, process.started_unix_ns));
-    let partial = path.with_extension("partial");
+    let partial = path.with_extension(PARTIAL_EXTENSION);
+    // A process that was killed while it saved has left one.
+    let _ = fs::remove_file(&partial);
     let written = OpenOptions::new()
         .write(true)
         .create_new(true)
@@ -94,9 +101,18 @@ pub fn is_record(path: &Path) -> bool {
     path.extension().is_some_and(|ending| ending == EXTENSION) && path.is_file()
 }
 
+/// What a folder holds. Unlike `read_dir` it does not call `malloc`, which a signal may have
+/// interrupted.
+pub fn list(folder: &Path) -> Vec<PathBuf> {
+    let opened = rustix::fs::open(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+        .and_then(Dir::new);
+    let entries = opened.into_iter().flatten().map_while(Result::ok);
+    let entries = entries.filter(|entry| ![c".", c".."].contains(&entry.file_name()));
+    entries.map(|entry| folder.join(OsStr::from_bytes(entry.file_name().to_bytes()))).collect()
+}
+
 fn record_files(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(|entry| entry.path()).filter(|path| is_record(path)).collect()
+    list(folder).into_iter().filter(|path| is_record(path)).collect()
 }
 
 /// The run that was written to last.

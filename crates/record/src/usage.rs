@@ -164,6 +164,9 @@ pub struct Failure {
     /// The limit that the user gave TensorFlow's allocator, if the pool was held to it.
     #[serde(default)]
     pub users_limit: Option<LimitState>,
+    /// No request failed: the process was killed with `bytes` resident, and `callsite` held the most.
+    #[serde(default)]
+    pub is_kill: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

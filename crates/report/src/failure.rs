@@ -75,7 +75,11 @@ impl Shortage<'_> {
     }
 
     pub fn fate(&self) -> &'static str {
-        if self.failure.was_allowed { "passed the limit" } else { "was refused" }
+        match self.failure {
+            Failure { is_kill: true, .. } => "was resident when the process was killed",
+            Failure { was_allowed: true, .. } => "passed the limit",
+            _ => "was refused",
+        }
     }
 }
 
@@ -88,7 +92,7 @@ pub(crate) fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
         .map(|failure| (failure, subject.sites[failure.callsite as usize]));
     let real = failures.filter(|(failure, requester)| {
         let is_past = failure.was_allowed && subject.record.process.has_ended;
-        !is_past && !requester.passes_through(PROBERS)
+        !is_past && (failure.is_kill || !requester.passes_through(PROBERS))
     });
     let last: BTreeMap<_, _> = real.map(|pair| (pair.1.space, pair)).collect();
     last.into_values().map(|(failure, requester)| diagnose(subject, failure, requester)).collect()
@@ -142,7 +146,8 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
     let (free_bytes, unclaimed_bytes) =
         (shortage.free_bytes.unwrap_or(0), shortage.unclaimed_bytes.unwrap_or(0));
     let is_telling = |part: u64, whole: Option<u64>| part >= whole.unwrap_or(0) / TELLING_PART;
-    let could_ever_fit = shortage.budget_bytes.is_none_or(|budget| bytes <= budget);
+    let could_ever_fit =
+        failure.is_kill || shortage.budget_bytes.is_none_or(|budget| bytes <= budget);
     let grown = grown(subject, failure, space).filter(|_| could_ever_fit);
     let holders = holders(subject, failure);
     let has_holes = in_slabs || failure.pool.is_some_and(|pool| !pool.maps_pages);
@@ -161,7 +166,9 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
     };
     let sites = match (shortage.cause, grown, holders.first()) {
         (Cause::Growth, Some(grown), _) => grown.sites,
-        (Cause::TooLarge | Cause::NeverClaimed, _, Some(top)) if top.bytes > bytes => {
+        (Cause::TooLarge | Cause::NeverClaimed, _, Some(top))
+            if top.bytes > bytes || failure.is_kill =>
+        {
             top.sites.clone()
         }
         _ => vec![requester],

@@ -1,6 +1,6 @@
 //! The report for programs. docs/report-json.md describes every field.
 
-use gpumem_record::{Bound, Moment, Space, Stage, Tensor, Totals};
+use gpumem_record::{Bound, Fate, Moment, Space, Stage, Tensor, Totals};
 use serde_json::{Map, Value, json};
 
 use crate::blame::Frame;
@@ -19,6 +19,16 @@ impl Report<'_> {
                 "name": record.process.name,
                 "seconds": record.process.elapsed_ns as f64 / 1e9,
                 "ended": record.process.has_ended,
+                "fate": record.process.fate.map(|fate| match fate {
+                    Fate::Stopped(_) | Fate::Killed(_) => "signal",
+                    Fate::OomKilled => "oom-killer",
+                    Fate::Vanished => "vanished",
+                }),
+                "signal": record.process.fate.and_then(|fate| match fate {
+                    Fate::Stopped(signal) | Fate::Killed(signal) => Some(signal),
+                    Fate::OomKilled => Some(9),
+                    Fate::Vanished => None,
+                }),
                 "python": record.coverage.python,
                 "sample_bytes": record.coverage.sample_bytes,
                 "steps": steps::count(record),
@@ -155,6 +165,7 @@ fn detail(finding: &Finding) -> Value {
             let (failure, requester) = (shortage.failure, &shortage.requester);
             let fields = json!({
                 "cause": shortage.cause,
+                "killed": failure.is_kill,
                 "request_bytes": failure.bytes,
                 "request": origin(Some(requester), failure.tensor.as_ref()),
                 "count": failure.count,

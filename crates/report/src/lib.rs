@@ -3,6 +3,7 @@
 mod advice;
 mod blame;
 mod failure;
+mod fate;
 mod finding;
 mod group;
 mod growing;

@@ -10,7 +10,7 @@ use gpumem_record::{Caller, Callsite, FilePath, NativeFrame, Record};
 use crate::blame::Frame;
 use crate::subject::Subject;
 use crate::suppress::Patterns;
-use crate::symbols;
+use crate::{fate, symbols};
 
 const MAX_SOURCE_BYTES: u64 = 16 << 20;
 const MAX_LINE_CHARS: usize = 400;
@@ -52,9 +52,12 @@ pub fn resolve_names(record: &mut Record) {
     }
 }
 
-/// Does [`resolve_names`] for the records of processes that did not live to do it themselves.
+/// Completes the records of processes that did not live to do it themselves: their fates and names.
 pub fn resolve_unfinished(run: &mut Run) {
-    run.records.iter_mut().filter(|record| !record.process.has_ended).for_each(resolve_names);
+    for record in run.records.iter_mut().filter(|record| !record.process.has_ended) {
+        fate::settle(record);
+        resolve_names(record);
+    }
 }
 
 fn add_symbols(record: &mut Record, frames: BTreeSet<NativeFrame>) {

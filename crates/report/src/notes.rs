@@ -5,13 +5,13 @@ use gpumem_record::{Coverage, Gauge, Space};
 
 use crate::subject::Subject;
 use crate::suppress::Patterns;
-use crate::{growth, words};
+use crate::{fate, growth, words};
 
 pub(crate) fn about(run: &Run, subjects: &[Subject], patterns: &Patterns) -> Vec<String> {
     let coverages = || run.records.iter().map(|record| &record.coverage);
     let any = |test: fn(&Coverage) -> bool| coverages().any(test);
     let total = |count: fn(&Coverage) -> u64| coverages().map(count).fold(0, u64::saturating_add);
-    let mut notes = Vec::new();
+    let mut notes = fate::notes(&Vec::from_iter(subjects.iter().map(|subject| subject.record)));
     if !any(|seen| seen.host_tracked) {
         notes.push("The host was not tracked (GPUMEM_TRACK).".into());
     }
@@ -30,6 +30,12 @@ pub(crate) fn about(run: &Run, subjects: &[Subject], patterns: &Patterns) -> Vec
         notes.push(format!(
             "A table was full, so stacks were shortened for {}.",
             words::count(stacks as f64, "allocation")
+        ));
+    }
+    if let sites @ 1.. = total(|seen| seen.coarse_callsites) {
+        notes.push(format!(
+            "To bound the record, it has less detail on {}.",
+            words::count(sites as f64, "light callsite")
         ));
     }
     if any(|seen| seen.host_tracked && !seen.retention_is_known) {
@@ -60,16 +66,6 @@ pub(crate) fn about(run: &Run, subjects: &[Subject], patterns: &Patterns) -> Vec
     let unused: Vec<_> = patterns.unused().map(|pattern| format!("{pattern:?}")).collect();
     if !unused.is_empty() {
         notes.push(format!("No callsite matches {} in GPUMEM_SUPPRESS.", unused.join(", ")));
-    }
-    if let unfinished @ 1.. = subjects
-        .iter()
-        .filter(|subject| !subject.record.process.has_ended && subjects.len() > 1)
-        .count()
-    {
-        notes.push(format!(
-            "Last saved while still running: {}.",
-            words::count(unfinished as f64, "process")
-        ));
     }
     if let helpers @ 1.. = run.records.len() - subjects.len() {
         notes.push(format!("Left out: {}.", words::count(helpers as f64, "compiler process")));

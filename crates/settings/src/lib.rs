@@ -48,6 +48,7 @@ pub enum PoolMode {
 pub struct Settings {
     /// `None` keeps no record.
     pub dir: Option<PathBuf>,
+    pub kept_runs: usize,
     pub report: ReportTo,
     pub track_host: bool,
     pub track_device: bool,
@@ -81,6 +82,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             dir: Some(DEFAULT_DIR.into()),
+            kept_runs: 100,
             report: ReportTo::Stderr,
             track_host: true,
             track_device: true,

@@ -31,6 +31,22 @@ pub const VARIABLES: &[Variable] = &[
         },
     },
     Variable {
+        name: "GPUMEM_KEEP",
+        help: "How many runs to keep in that folder, or `all` [default: 100]",
+        example: "20",
+        reader: |settings, value| {
+            settings.kept_runs = match word(value).as_str() {
+                "all" => usize::MAX,
+                count => count
+                    .parse()
+                    .ok()
+                    .filter(|&count| count > 0)
+                    .ok_or("expected a count from 1, or all")?,
+            };
+            Ok(())
+        },
+    },
+    Variable {
         name: "GPUMEM_REPORT",
         help: "Where the exit report goes: `stderr`, `none` or a path [default: stderr]",
         example: "report.txt",

@@ -5,7 +5,7 @@ use gpumem_record::{Bound, Space};
 use crate::failure::Cause;
 use crate::finding::{Detail, Finding};
 use crate::words::{self, count, size};
-use crate::{Report, Verdict, steps};
+use crate::{Report, Verdict, fate, steps};
 
 impl Report<'_> {
     pub(super) fn headline(&self) -> String {
@@ -27,6 +27,14 @@ impl Report<'_> {
         let (bytes, space) =
             (size(alike.map(|finding| finding.bytes as f64).sum()), words::in_space(top.space));
         match (&top.detail, top.kind) {
+            (Detail::Shortage(shortage), _) if shortage.failure.is_kill => {
+                let of = shortage.budget_bytes.map(|bytes| format!(" of {}", size(bytes as f64)));
+                let (phrase, bytes) = (fate::phrase(&top.record.process), size(top.bytes as f64));
+                format!(
+                    "gpumem: OUT-OF-MEMORY  the process {phrase} at {bytes}{}",
+                    of.unwrap_or_default()
+                )
+            }
             (Detail::Shortage(shortage), _) => {
                 let reason = match shortage.cause {
                     Cause::TooLarge if Some(top.bytes) > shortage.budget_bytes => {

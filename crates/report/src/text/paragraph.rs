@@ -188,7 +188,7 @@ fn failure(finding: &Finding, shortage: &Shortage) -> Vec<String> {
     let asker = op(requester, failure.tensor.as_ref()).map(|op| format!(" by {op}"));
     let elsewhere = requester.blamed.filter(|_| requester.culprit() != finding.culprit());
     let at = elsewhere.map(|frame| format!(" at {}", file_and_line(frame)));
-    if at.is_some() || asker.is_some() {
+    if (at.is_some() || asker.is_some()) && !failure.is_kill {
         lines.push(format!("asked for{}{}", at.unwrap_or_default(), asker.unwrap_or_default()));
     }
     if let Some(limit) = failure.limit {

@@ -1,11 +1,15 @@
-//! `gpumem run`, which becomes the program, so that its signals and exit status need no relay.
+//! `gpumem run`, which outlives the program so as to report on a kill.
 
+mod aftermath;
+pub mod relay;
+
+use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Arg, ArgMatches, FromArgMatches, value_parser};
@@ -55,18 +59,33 @@ impl FromArgMatches for Variables {
 }
 
 pub fn run(Arguments { variables: Variables(variables), command }: Arguments) -> Result<ExitCode> {
-    Settings::read(variables.iter().cloned())?;
+    let flags = variables.iter().map(|(name, value)| (name.into(), value.clone()));
+    let settings = Settings::read(env::vars_os().chain(flags).collect::<BTreeMap<OsString, _>>())?;
     // gpumem goes first, so that an allocator which is preloaded already serves beneath it.
     let mut preload = library()?.into_os_string();
     if let Some(others) = env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
         preload.extend([":".into(), others]);
     }
-    let program = &command[0];
-    let error =
-        Command::new(program).args(&command[1..]).envs(variables).env("LD_PRELOAD", preload).exec();
-    eprintln!("gpumem: cannot run {program:?}: {error}");
-    // These are the statuses that a shell gives.
-    Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+    let (name, mut program) = (&command[0], Command::new(&command[0]));
+    program.args(&command[1..]).envs(variables).env("LD_PRELOAD", preload);
+    // The count rises a little before the victim is gone, so the last few readings are kept.
+    let (started, mut oom_kills) = (SystemTime::now(), [aftermath::oom_kills(); 20]);
+    let tick = || {
+        oom_kills.rotate_right(1);
+        oom_kills[0] = aftermath::oom_kills();
+    };
+    match relay::run(&mut program, tick) {
+        Ok((pid, status)) => {
+            let follows_oom_kill = oom_kills.iter().any(|&then| then < aftermath::oom_kills());
+            aftermath::Ending { pid, status, started, follows_oom_kill }.report(&settings);
+            Ok(relay::imitate(status))
+        }
+        Err(error) => {
+            eprintln!("gpumem: cannot run {name:?}: {error}");
+            // These are the statuses that a shell gives.
+            Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+        }
+    }
 }
 
 /// The library lies beside this program, or in the `lib` folder next to its own.

@@ -1,0 +1,150 @@
+//! Stands between a program and whoever signals it or waits for it, as if it were not there.
+
+use std::ffi::c_int;
+use std::io::{self, Read, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
+use std::time::Duration;
+use std::{mem, ptr};
+
+/// The name under which this program runs as a [`Witness`]. It must not match `pkill gpumem`.
+pub const WITNESS_NAME: &str = "signal-witness";
+
+const TICK: Duration = Duration::from_millis(500);
+/// A signal for a whole group, or for each process of a job, reaches them all within this time.
+const SPREAD: Duration = Duration::from_millis(20);
+/// Job control acts on the whole group, and faults are this process's own.
+const NOT_RELAYED: [c_int; 9] = [
+    libc::SIGTSTP,
+    libc::SIGTTIN,
+    libc::SIGTTOU,
+    libc::SIGCONT,
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGFPE,
+    libc::SIGILL,
+    libc::SIGPIPE,
+];
+
+/// A process beside the program. A signal that it gets too was sent to everyone, and passing it on
+/// would give the program two.
+struct Witness(Child);
+
+impl Witness {
+    /// It inherits the blocked signals.
+    fn start() -> Option<Self> {
+        let mut command = Command::new("/proc/self/exe");
+        command
+            .arg0(WITNESS_NAME)
+            .env_clear()
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
+        // SAFETY: the closure makes only a call that is safe after fork.
+        unsafe { command.pre_exec(|| Ok(_ = set_mask(libc::SIG_SETMASK, &all_but(&[])))) };
+        command.spawn().ok().map(Self)
+    }
+
+    fn has_had(&mut self, signal: c_int) -> Option<bool> {
+        let mut answer = [0];
+        self.0.stdin.as_mut()?.write_all(&[signal as u8]).ok()?;
+        self.0.stdout.as_mut()?.read_exact(&mut answer).ok().map(|()| answer != [0])
+    }
+}
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}
+
+/// The witness's whole work.
+pub fn testify() -> io::Result<()> {
+    loop {
+        let mut signal = [0];
+        io::stdin().read_exact(&mut signal)?;
+        io::stdout().write_all(&[take_signal(&only(signal[0].into()), SPREAD).is_some().into()])?;
+        io::stdout().flush()?;
+    }
+}
+
+/// Runs a program to its end, and calls `tick` from time to time meanwhile.
+pub fn run(command: &mut Command, mut tick: impl FnMut()) -> io::Result<(u32, ExitStatus)> {
+    let (relayed, parent) = (all_but(&NOT_RELAYED), std::process::id());
+    let mask = set_mask(libc::SIG_BLOCK, &relayed);
+    // SAFETY: no handler is involved. The closure makes only calls that are safe after fork.
+    unsafe {
+        let on_child = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        command.pre_exec(move || {
+            // SIGKILL cannot be passed on in any other way.
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            if libc::getppid() as u32 != parent {
+                libc::raise(libc::SIGKILL);
+            }
+            libc::signal(libc::SIGCHLD, on_child);
+            set_mask(libc::SIG_SETMASK, &mask);
+            Ok(())
+        });
+    }
+    let mut child = command.spawn()?;
+    let mut witness = Witness::start();
+    loop {
+        match take_signal(&relayed, TICK) {
+            Some(libc::SIGCHLD) => {}
+            Some(signal)
+                if witness.as_mut().and_then(|witness| witness.has_had(signal)) != Some(true) =>
+            {
+                // SAFETY: the child has not been waited for, so the id is still its own.
+                unsafe { libc::kill(child.id() as i32, signal) };
+            }
+            _ => {}
+        }
+        if let Some(status) = child.try_wait()? {
+            return Ok((child.id(), status));
+        }
+        tick();
+    }
+}
+
+/// Ends this process as the program ended.
+pub fn imitate(status: ExitStatus) -> ExitCode {
+    let Some(signal) = status.signal() else {
+        return ExitCode::from(status.code().unwrap_or(1) as u8);
+    };
+    // SAFETY: these take no pointer. A core of this process would only overwrite the program's.
+    unsafe {
+        libc::prctl(libc::PR_SET_DUMPABLE, 0);
+        libc::signal(signal, libc::SIG_DFL);
+        set_mask(libc::SIG_UNBLOCK, &only(signal));
+        libc::raise(signal);
+    }
+    ExitCode::from(128 + signal as u8)
+}
+
+fn all_but(signals: &[c_int]) -> libc::sigset_t {
+    // SAFETY: all zeros is a valid set.
+    unsafe {
+        let mut set = mem::zeroed();
+        libc::sigfillset(&mut set);
+        signals.iter().for_each(|&signal| _ = libc::sigdelset(&mut set, signal));
+        set
+    }
+}
+
+fn only(signal: c_int) -> libc::sigset_t {
+    all_but(&Vec::from_iter((1..=libc::SIGRTMAX()).filter(|&other| other != signal)))
+}
+
+/// Returns the mask that was.
+fn set_mask(how: c_int, set: &libc::sigset_t) -> libc::sigset_t {
+    let mut old = *set;
+    // SAFETY: both sets are valid.
+    unsafe { libc::sigprocmask(how, set, &mut old) };
+    old
+}
+
+fn take_signal(set: &libc::sigset_t, patience: Duration) -> Option<c_int> {
+    let time = libc::timespec { tv_sec: 0, tv_nsec: patience.subsec_nanos().into() };
+    // SAFETY: the set and the time are valid.
+    Some(unsafe { libc::sigtimedwait(set, ptr::null_mut(), &time) }).filter(|&signal| signal > 0)
+}

@@ -1,0 +1,81 @@
+//! Handlers and signals. Everything here may be called from a handler.
+
+use std::ffi::{c_int, c_void};
+use std::time::Duration;
+use std::{mem, ptr};
+
+use super::kernel;
+
+pub type Handler = extern "C" fn(c_int, &libc::siginfo_t, *mut c_void);
+
+const MASK_BYTES: usize = 8;
+
+/// Installs a handler unless the program has one, or ignores the signal. The handler can be
+/// interrupted by its own signal.
+pub fn replace_default(number: c_int, handler: Handler) {
+    // SAFETY: all zeros is a valid action, and the handler is in this library, which is never
+    // unloaded. One that another thread set between the first two calls is put back.
+    unsafe {
+        let [mut own, mut old]: [libc::sigaction; 2] = mem::zeroed();
+        own.sa_sigaction = handler as usize;
+        own.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_NODEFER;
+        if libc::sigaction(number, ptr::null(), &mut old) == 0
+            && old.sa_sigaction == libc::SIG_DFL
+            && libc::sigaction(number, &own, &mut old) == 0
+            && old.sa_sigaction != libc::SIG_DFL
+        {
+            libc::sigaction(number, &old, ptr::null_mut());
+        }
+    }
+}
+
+/// Ends the process by a signal's default action.
+pub fn die(number: c_int) -> ! {
+    let (default_action, only) = ([0u64; 4], 1u64 << (number - 1));
+    // SAFETY: the kernel reads an action and a mask, and both are locals of its sizes.
+    unsafe {
+        libc::syscall(
+            libc::SYS_rt_sigaction,
+            i64::from(number),
+            &default_action,
+            0usize,
+            MASK_BYTES,
+        );
+        libc::syscall(
+            libc::SYS_rt_sigprocmask,
+            i64::from(libc::SIG_UNBLOCK),
+            &only,
+            0usize,
+            MASK_BYTES,
+        );
+    }
+    raise(number);
+    kernel::exit_now(128 + number)
+}
+
+pub fn raise(number: c_int) {
+    // SAFETY: it takes any number.
+    unsafe { libc::raise(number) };
+}
+
+/// Has the kernel send this process a signal, with `SI_TIMER`, after a while.
+pub fn send_later(number: c_int, delay: Duration) -> bool {
+    // SAFETY: all zeros is a valid event and a valid time, and every pointer is to a local.
+    unsafe {
+        let (mut event, mut time, mut timer): (libc::sigevent, libc::itimerspec, c_int) =
+            mem::zeroed();
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, number);
+        time.it_value.tv_sec = delay.as_secs() as i64;
+        libc::syscall(libc::SYS_timer_create, i64::from(libc::CLOCK_MONOTONIC), &event, &mut timer)
+            == 0
+            && libc::syscall(libc::SYS_timer_settime, i64::from(timer), 0usize, &time, 0usize) == 0
+    }
+}
+
+/// A handler usually runs with its own signal blocked, so this is false outside one.
+pub fn is_any_blocked() -> bool {
+    let mut mask = 0u64;
+    // SAFETY: the kernel writes a mask of that size.
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, 0usize, 0usize, &mut mask, MASK_BYTES) };
+    mask != 0
+}
