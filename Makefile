@@ -3,7 +3,7 @@ TRACES ?= ../shared/traces
 TENSORFLOW := .venvs/tf-2.22
 OLDER_TENSORFLOWS := $(patsubst %,.venvs/tf-%/ready,2.10 2.11 2.15 2.18)
 
-.PHONY: build demo test test-matrix lint bench bench-pool simulator gpu-bundle gpu-check
+.PHONY: build demo test test-matrix soak lint bench bench-pool simulator gpu-bundle gpu-check
 
 build:
 	cargo build --release --locked
@@ -15,7 +15,13 @@ test: simulator $(TENSORFLOW)/ready
 	cargo test --workspace --locked
 
 test-matrix: simulator $(TENSORFLOW)/ready $(OLDER_TENSORFLOWS)
-	cargo test --locked --test e2e -- --ignored --nocapture
+	cargo test --locked --test e2e -- --ignored --nocapture --skip soak::
+
+soak: simulator $(TENSORFLOW)/ready .venvs/soak/ready .venvs/glibc/ready
+	FUZZ_ROUNDS=20000 cargo test --locked -p gpumem-report -p gpumem-settings --test fuzz
+	TEST_GLIBC=$(abspath .venvs/glibc/usr/lib/x86_64-linux-gnu) \
+		cargo test --locked --test e2e -- hazards:: heap:: kill:: cuda:: pool:: host_limit::
+	cargo test --locked --test e2e -- --ignored --nocapture --test-threads 1 soak::
 
 lint: .venvs/lint/ready
 	cargo fmt --all --check
@@ -24,10 +30,10 @@ lint: .venvs/lint/ready
 	.venvs/lint/bin/ruff format --check
 	.venvs/lint/bin/mypy
 
-bench: build $(TENSORFLOW)/ready
-	$(TENSORFLOW)/bin/python benches/overhead.py $(RELEASE)/libgpumem.so
-	$(TENSORFLOW)/bin/python benches/side_by_side.py $(RELEASE)/libgpumem.so
-	$(TENSORFLOW)/bin/python benches/trim.py $(RELEASE)/libgpumem.so
+bench: simulator .venvs/bench/ready
+	for name in overhead calls side_by_side trim; do \
+		.venvs/bench/bin/python benches/$$name.py $(RELEASE)/libgpumem.so || exit; \
+	done
 
 bench-pool: simulator $(TENSORFLOW)/ready
 	benches/pool/run $(RELEASE) $(TENSORFLOW) $(wildcard $(TRACES)/*/)
@@ -41,6 +47,9 @@ gpu-check: gpu-bundle
 simulator:
 	cargo build --release --locked --workspace
 	scripts/install-simulator $(RELEASE)
+
+.venvs/glibc/ready:
+	scripts/fetch-glibc $(@D)
 
 .venvs/%/ready: requirements/%.txt
 	scripts/make-venv $*

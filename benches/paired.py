@@ -2,14 +2,39 @@
 
 import os
 import random
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 Result = TypeVar("Result")
+
+WORKLOADS = Path(__file__).resolve().with_name("workloads")
+
+
+def tools(library: Path) -> dict[str, list[str]]:
+    """The start of a command for each tool that can watch any program."""
+    gpumem = ["env", f"LD_PRELOAD={library.resolve()}", "GPUMEM_LOG=info"]
+    return {
+        "plain": [],
+        "gpumem": gpumem,
+        "gpumem, exact": [*gpumem, "GPUMEM_SAMPLE=0"],
+        "jemalloc's profiler": [
+            "env",
+            "LD_PRELOAD=libjemalloc.so.2",
+            "MALLOC_CONF=prof:true,prof_final:true",
+        ],
+        "heaptrack": ["heaptrack"],
+    }
+
+
+def figures(done: subprocess.CompletedProcess[str]) -> list[float]:
+    """The numbers that a workload printed."""
+    return [float(word) for word in re.findall(r"^took (.*)", done.stdout, re.MULTILINE)[0].split()]
 
 
 def run(command: list[str]) -> subprocess.CompletedProcess[str]:
@@ -17,7 +42,7 @@ def run(command: list[str]) -> subprocess.CompletedProcess[str]:
     environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": "-1"}
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    if done.returncode != 0:
+    if done.returncode != 0 or "cannot be preloaded" in done.stderr:
         sys.exit(f"{command} failed:\n{done.stderr}")
     return done
 
@@ -28,7 +53,7 @@ def rounds(
     """Measures under each tool, which is the start of a command, once in every round."""
     results: dict[str, list[Result]] = {tool: [] for tool in tools}
     for number in range(count):
-        print(f"round {number + 1} of {count}", file=sys.stderr)
+        print(f"round {number + 1} of {count}", end="\r", file=sys.stderr)
         for tool in random.Random(number).sample(list(tools), len(tools)):
             results[tool].append(measure(tools[tool]))
     return results

@@ -1,4 +1,4 @@
-"""Times the training in benches/fit.py under two settings at once, each on a core of its own.
+"""Times the Keras fit under two settings at once, each on a core of its own.
 
 What slows a shared machine then slows both, so small differences show. The cores swap each round.
 """
@@ -22,8 +22,11 @@ def compare(own: list[str], peer: list[str], rounds: int) -> str:
         cores.reverse()
         pinned = [["taskset", "-c", str(core)] for core in cores]
         with ThreadPoolExecutor(2) as threads:
-            timings = threads.map(overhead.measure, [pinned[0] + own, pinned[1] + peer])
-            seconds.append([timing.training for timing in timings])
+            commands = [
+                [*pin, *side, sys.executable] for pin, side in zip(pinned, [own, peer], strict=True)
+            ]
+            timings = threads.map(overhead.measure, ["fit"] * 2, commands)
+            seconds.append([timing.working for timing in timings])
     return paired.ratio([pair[0] for pair in seconds], [pair[1] for pair in seconds])
 
 

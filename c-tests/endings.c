@@ -1,10 +1,12 @@
 /* Leaks, then ends in the way that argv[1] names, with status 42 if that way has one. */
 #include "check.h"
 #include <fcntl.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -49,12 +51,18 @@ static void start_children(void) {
   CHECK(waitpid(child, NULL, 0) == child && system("true") == 0);
 }
 
-/* Fills the address space with blocks that gpumem must record, then makes room to report. */
+/* Leaves room in the heap and none outside it, so that gpumem's table of blocks cannot grow. Then it
+   makes room to report. */
 static void exhaust_memory(void) {
-  void **last = NULL, **block;
+  void **last = NULL, **block, *reserved[400];
+  int count = 0;
+  CHECK(mallopt(M_TRIM_THRESHOLD, -1) && mallopt(M_MMAP_MAX, 0));
+  free(keep(malloc(100 * MIB)));
   CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){400 * MIB, 400 * MIB}) == 0);
-  while ((block = malloc(100))) *block = last, last = block;
+  while ((reserved[count] = mmap(NULL, MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) != MAP_FAILED) count++;
+  for (int left = 2000000; left > 0 && (block = malloc(16)); left--) *block = last, last = block;
   while (last) block = *last, free(last), last = block;
+  while (count) munmap(reserved[--count], MIB);
 }
 
 int main(int count, char **arguments) {
@@ -71,6 +79,8 @@ int main(int count, char **arguments) {
   if (!strcmp(way, "late-fault")) outlive_main();
   if (!strcmp(way, "children")) start_children();
   if (!strcmp(way, "elsewhere")) CHECK(chdir("/") == 0 && clearenv() == 0);
+  if (!strcmp(way, "no-descriptors")) closefrom(3);
+  if (!strcmp(way, "exec")) execl(arguments[0], arguments[0], "return", NULL);
   if (!strcmp(way, "exhausted")) exhaust_memory();
   if (!strcmp(way, "broken-pipe")) CHECK(pipe(ends) == 0 && dup2(ends[1], 2) == 2 && close(ends[0]) == 0);
   if (!strcmp(way, "file-limit")) CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0}) == 0);

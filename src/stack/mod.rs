@@ -8,6 +8,7 @@ mod image;
 mod modules;
 mod python;
 mod python_layout;
+mod trail;
 mod unwind;
 
 pub use calls::Calls;

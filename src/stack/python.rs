@@ -151,17 +151,28 @@ impl Interpreter {
                     read::<usize>(frame + at).wrapping_sub(code + bytecode) as i32
                 }
             };
-            let (file, name) =
-                (self.text(read(code + layout.filename)), self.text(read(code + layout.name)));
-            let table: usize = read(code + layout.line_table);
-            let lines = memory::bytes(table + layout::BYTES_DATA, read(table + layout::LENGTH));
-            let edge = lines.len().min(LINE_TABLE_EDGE_BYTES);
-            let edges = (lines.len(), &lines[..edge], &lines[lines.len() - edge..]);
-            // The address of a code object is no key: notebooks reuse it for cell after cell.
+            let [file, name, table]: [usize; 3] =
+                [layout.filename, layout.name, layout.line_table].map(|at| read(code + at));
+            // A module's code starts at line 1, and is freed once it has run.
             let first_line: i32 = read(code + layout.first_line);
-            let fingerprint =
-                FixedState::default().hash_one((&file, &name, first_line, edges, offset));
-            Some(frames.push(fingerprint, || {
+            let place = (first_line > 1).then(|| {
+                FixedState::default().hash_one((code, file, name, table, first_line, offset))
+            });
+            // Notebooks reuse the address of a code object for cell after cell.
+            let fingerprint = || {
+                let lines = memory::bytes(table + layout::BYTES_DATA, read(table + layout::LENGTH));
+                let edge = lines.len().min(LINE_TABLE_EDGE_BYTES);
+                let edges = (lines.len(), &lines[..edge], &lines[lines.len() - edge..]);
+                FixedState::default().hash_one((
+                    self.text(file),
+                    self.text(name),
+                    first_line,
+                    edges,
+                    offset,
+                ))
+            };
+            Some(frames.push(place, fingerprint, || {
+                let (file, name) = (self.text(file), self.text(name));
                 let line = (self.line_at)(code, offset).try_into().ok()?;
                 let function = String::from_utf8_lossy(&name.encode()).into_owned();
                 Some(PythonFrame { file: absolute(file.encode()), function, line })

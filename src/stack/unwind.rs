@@ -4,15 +4,19 @@
 
 use std::arch::asm;
 
+use arrayvec::ArrayVec;
 use gpumem_record::NativeFrame;
 
 use super::cfi::{CallerFrame, CallerStack, Rule};
+use super::trail::{Step, Trail};
 use crate::sys::cache::AddressCache;
 use crate::sys::kernel::PAGE_BYTES;
 use crate::sys::thread::{Inside, Thread};
 use crate::sys::{loader, memory};
 
 const MAX_FRAMES: usize = 64;
+/// These are kept on the thread's own stack.
+const MAX_FRESH_STEPS: usize = 56;
 /// Pages this close to the known ones are taken for the same stack, and others for a fiber's.
 const STACK_REACH_BYTES: usize = 1 << 20;
 
@@ -20,8 +24,7 @@ static STEPS: AddressCache<{ 1 << 14 }> = AddressCache::new();
 
 /// The program's frames, innermost first, up to the interpreter's loop.
 pub struct NativeStack {
-    frames: [NativeFrame; MAX_FRAMES],
-    depth: usize,
+    frames: ArrayVec<NativeFrame, MAX_FRAMES>,
 }
 
 struct Registers {
@@ -37,26 +40,63 @@ impl NativeStack {
         inside: &Inside,
         mut describe: impl FnMut(usize) -> Option<(Rule, NativeFrame)>,
     ) -> Self {
-        let mut stack = Self { frames: [NativeFrame::default(); MAX_FRAMES], depth: 0 };
+        let (thread, [lowest, highest]) = (inside.thread, inside.thread.stack_pages.get());
+        let still_holds = |step: &Step| {
+            let slot = step.stack.wrapping_sub(8);
+            // SAFETY: an aligned word was read there before, and its page is known to be readable.
+            lowest != 0
+                && (lowest..highest + PAGE_BYTES).contains(&slot)
+                && unsafe { memory::read::<usize>(slot) } == step.instruction
+        };
+        let (mut trail, mut fresh) =
+            (Trail::of(thread, still_holds), ArrayVec::<Step, MAX_FRESH_STEPS>::new());
+        let (mut stack, mut has_met) = (Self { frames: ArrayVec::new() }, false);
         let mut registers = Some(Registers::here());
-        while let Some(now) = registers
-            && let Some(slot) = stack.frames.get_mut(stack.depth)
-        {
+        let mut is_kept = true;
+        while let Some(now) = registers {
+            has_met = trail.as_mut().is_some_and(|trail| trail.meets(now.stack, now.instruction));
+            if has_met || stack.frames.is_full() {
+                is_kept &= has_met;
+                break;
+            }
             // One byte back is inside the call, and so on the right line and in the right function.
             let call = now.instruction.wrapping_sub(1);
             let find = || describe(call).map(|(rule, frame)| [rule.pack(), frame.to_bits()]);
-            let Some([rule, frame]) = STEPS.get(call as u64, find) else { break };
-            if frame != 0 && !loader::is_own(call) {
-                *slot = NativeFrame::from_bits(frame);
-                stack.depth += 1;
+            let Some([rule, frame]) = STEPS.get(call as u64, find) else {
+                is_kept = false;
+                break;
+            };
+            let step = Step {
+                stack: now.stack,
+                instruction: now.instruction,
+                frame: if loader::is_own(call) { 0 } else { frame },
+            };
+            stack.push(&step);
+            is_kept &= fresh.try_push(step).is_ok();
+            registers = now.caller(Rule::unpack(rule), thread);
+        }
+        if let Some(trail) = &mut trail {
+            if !has_met {
+                trail.clear();
             }
-            registers = now.caller(Rule::unpack(rule), inside.thread);
+            trail.steps().for_each(|step| stack.push(step));
+            // A trail must reach the outermost frame.
+            if is_kept {
+                trail.extend(&fresh);
+            }
         }
         stack
     }
 
+    #[inline(always)]
+    fn push(&mut self, step: &Step) {
+        if step.frame != 0 {
+            let _ = self.frames.try_push(NativeFrame::from_bits(step.frame));
+        }
+    }
+
     pub fn frames(&self) -> &[NativeFrame] {
-        self.frames.get(..self.depth).unwrap_or_default()
+        &self.frames
     }
 }
 

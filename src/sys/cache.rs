@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+pub const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// Part of every check word, so that changing it empties every cache.
 static GENERATION: AtomicU64 = AtomicU64::new(SPREAD);
@@ -16,6 +16,11 @@ pub fn forget_all() {
     GENERATION.fetch_add(SPREAD, Release);
 }
 
+#[inline(always)]
+pub fn generation() -> u64 {
+    GENERATION.load(Acquire)
+}
+
 impl<const SLOTS: usize> AddressCache<SLOTS> {
     pub const fn new() -> Self {
         Self([const { [const { AtomicU64::new(0) }; 3] }; SLOTS])
@@ -26,7 +31,7 @@ impl<const SLOTS: usize> AddressCache<SLOTS> {
     pub fn get(&self, key: u64, find: impl FnOnce() -> Option<[u64; 2]>) -> Option<[u64; 2]> {
         let spread = key.wrapping_mul(SPREAD);
         let [check, first, second] = &self.0[(spread >> 40) as usize % SLOTS];
-        let salt = spread ^ GENERATION.load(Acquire);
+        let salt = spread ^ generation();
         let seal = |[a, b]: [u64; 2]| salt ^ a.wrapping_mul(SPREAD).rotate_left(32) ^ b;
         let cached = [first.load(Relaxed), second.load(Relaxed)];
         if check.load(Relaxed) == seal(cached) {

@@ -108,14 +108,24 @@ pub fn at_exit(handler: extern "C" fn()) {
 }
 
 /// Starts a detached thread that takes none of the program's signals. Returns whether it could.
-pub fn spawn(name: &CStr, run: extern "C" fn(*mut c_void) -> *mut c_void) -> bool {
+pub fn spawn(
+    name: &CStr,
+    stack_bytes: usize,
+    run: extern "C" fn(*mut c_void) -> *mut c_void,
+) -> bool {
     let (mut all, mut before, mut thread) = (signal_set(&[]), signal_set(&[]), 0);
-    // SAFETY: the sets are valid, this thread's mask is put back, and the new thread cannot be
+    // SAFETY: the sets and attributes are valid, this thread's mask is put back, and the new thread cannot be
     // gone before it is detached.
     unsafe {
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let has_started = libc::pthread_create(&mut thread, ptr::null(), run, ptr::null_mut()) == 0;
+        let mut size = MaybeUninit::uninit();
+        libc::pthread_attr_init(size.as_mut_ptr());
+        libc::pthread_attr_setstacksize(size.as_mut_ptr(), stack_bytes);
+        // The program's thread-local storage is taken from the stack, and may not fit in it.
+        let has_started = [size.as_ptr(), ptr::null()]
+            .into_iter()
+            .any(|size| libc::pthread_create(&mut thread, size, run, ptr::null_mut()) == 0);
         if has_started {
             libc::pthread_setname_np(thread, name.as_ptr());
             libc::pthread_detach(thread);

@@ -26,6 +26,11 @@ impl<T> Lock<T> {
         Self { state: AtomicU32::new(FREE), value: UnsafeCell::new(value) }
     }
 
+    #[inline(always)]
+    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
+        self.state.compare_exchange(FREE, HELD, Acquire, Relaxed).ok().map(|_| Guard(self))
+    }
+
     /// Takes the lock. Before each sleep it asks `worth_waiting`, and gives up on a no.
     pub fn lock(&self, worth_waiting: impl Fn() -> bool) -> Option<Guard<'_, T>> {
         for _ in 0..SPINS {

@@ -16,6 +16,8 @@ const TICK: Duration = Duration::from_millis(40);
 const READ_SPACING: u32 = 50;
 /// How long an exit waits for a reading that is under way.
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+/// The driver and NVML run on it.
+const STACK_BYTES: usize = 8 << 20;
 const TICKS_PER_CENSUS: u64 = 8;
 
 /// The process in which the thread runs. A forked child has another id, and no thread.
@@ -27,7 +29,7 @@ static IS_EXITING: AtomicBool = AtomicBool::new(false);
 pub fn start() {
     if RUNS_IN.swap(std::process::id(), Relaxed) != std::process::id() {
         stop_first_at_exit();
-        kernel::spawn(c"gpumem", run);
+        kernel::spawn(c"gpumem", STACK_BYTES, run);
     }
 }
 

@@ -26,6 +26,8 @@ const PATIENCE: Duration = Duration::from_millis(500);
 const CHANGE_BYTES: u64 = 1 << 20;
 const SMALLEST_BYTES: u64 = 8 << 20;
 
+/// Records are written on another stack.
+const STACK_BYTES: usize = 512 << 10;
 const STARTING: i32 = -1;
 /// The id of the last thread that was started.
 static THREAD: AtomicI32 = AtomicI32::new(0);
@@ -66,7 +68,7 @@ pub fn start(inside: &Inside) {
     if tracker::with(inside, claim) == Some(true) && tracker::is_own_process() {
         MUST_END.store(0, SeqCst);
         THREAD.store(STARTING, SeqCst);
-        if !kernel::spawn(c"gpumem-saver", run) {
+        if !kernel::spawn(c"gpumem-saver", STACK_BYTES, run) {
             THREAD.store(0, SeqCst);
         }
     }

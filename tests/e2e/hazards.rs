@@ -1,8 +1,9 @@
 //! Ways in which interposers have hung or crashed their programs.
 
 use std::fs;
+use std::process::Command;
 
-use crate::support::{Job, built, compile, number};
+use crate::support::{Job, built, compile, number, output_of};
 
 const LEAK: &[(&str, &str, u64)] = &[("leak", "host", 20 << 20)];
 
@@ -69,9 +70,18 @@ fn a_library_at_a_reused_address_gets_its_own_names() {
 
 #[test]
 fn every_ending_keeps_its_status_and_gives_one_report() {
-    for way in
-        ["return", "_exit", "_Exit", "quick_exit", "handler", "threads", "children", "elsewhere"]
-    {
+    for way in [
+        "return",
+        "_exit",
+        "_Exit",
+        "quick_exit",
+        "handler",
+        "threads",
+        "children",
+        "elsewhere",
+        "no-descriptors",
+        "exec",
+    ] {
         let outcome = Job::c("endings.c", &[]).arg(way).run_to_status(42);
         outcome.assert_findings(LEAK);
         assert_eq!((outcome.headlines().len(), outcome.records().len()), (1, 1), "{way}");
@@ -99,4 +109,79 @@ fn a_report_that_cannot_be_written_harms_nothing() {
 #[test]
 fn a_thread_that_crashes_during_the_report_does_not_change_the_status() {
     Job::c("endings.c", &[]).arg("late-fault").run_to_status(42).assert_findings(LEAK);
+}
+
+#[test]
+fn libgccs_unwinder_may_allocate_under_its_lock() {
+    assert_eq!(Job::c("unwinder_lock.cpp", &[]).exact().run().stdout, "caught\n");
+    assert_eq!(
+        Job::tensorflow("2.22", "tests/programs/compiled_then_error.py").exact().run().stdout,
+        "caught\n"
+    );
+}
+
+#[test]
+fn thread_local_storage_may_be_allocated_late() {
+    let job = Job::c("dynamic_tls.c", &[]).exact();
+    let library =
+        compile("dynamic_tls.c", job.folder(), "tls.so", &["-shared", "-fPIC", "-DLIBRARY"]);
+    let copies: Vec<_> = (0..40).map(|number| job.path(&format!("tls{number}.so"))).collect();
+    copies.iter().for_each(|copy| _ = fs::copy(&library, copy).unwrap());
+    assert_eq!(job.args(copies).run().stdout, "done\n");
+}
+
+#[test]
+fn the_search_for_malloc_may_itself_allocate() {
+    let job = Job::c("endings.c", &[]).arg("return");
+    let library = compile("allocating_lookup.c", job.folder(), "lookup.so", &["-shared", "-fPIC"]);
+    let preload = format!("{}:{}", built("libgpumem.so").display(), library.display());
+    assert_eq!(job.env("LD_PRELOAD", preload).run_to_status(42).stdout, "kept\n");
+}
+
+#[test]
+fn threads_may_allocate_under_the_loaders_locks() {
+    let job = Job::c("loader_locks.c", &[]).exact();
+    let library = compile(
+        "plugin.c",
+        job.folder(),
+        "plugin.so",
+        &["-shared", "-fPIC", "-DLEAK=leak", "-DBYTES=1000"],
+    );
+    job.arg(library).run().assert_findings(&[("leak", "host", 100_000)]);
+}
+
+#[test]
+fn other_allocators_may_map_and_fork_under_their_locks_on_either_side() {
+    let ours = built("libgpumem.so").display().to_string();
+    for allocator in ["libjemalloc.so.2", "libtcmalloc_minimal.so.4"] {
+        let job = |preload: String| {
+            Job::c("fork_under_threads.c", &[]).exact().env("LD_PRELOAD", preload).run()
+        };
+        let beneath = job(format!("{ours}:{allocator}"));
+        beneath.assert_findings(&[("leak_in_child", "host", 20 << 20)]);
+        // The 30 MiB block and the child's 20, and none of the arenas that hold them.
+        assert!(number(&beneath.space("host")["peak_live_bytes"]) < 53 << 20);
+        assert!(job(format!("{allocator}:{ours}")).stderr.contains("Put gpumem first"));
+    }
+}
+
+#[test]
+fn the_library_brings_no_unwinder_and_never_frees_libcs_own_memory() {
+    let listed =
+        |flag| output_of(Command::new("readelf").args(["--wide", flag]).arg(built("libgpumem.so")));
+    let (needs, symbols) = (listed("--dynamic"), listed("--dyn-syms"));
+    assert!(needs.contains("libc.so") && !needs.contains("libunwind"));
+    assert!(symbols.contains(" malloc") && !symbols.contains("__libc_freeres"));
+    assert!(
+        symbols.lines().filter(|line| line.contains("_Unwind_")).all(|line| line.contains(" UND "))
+    );
+}
+
+#[test]
+fn a_read_only_folder_costs_one_warning() {
+    let outcome = Job::c("endings.c", &[]).env("GPUMEM_DIR", "/proc/gpumem").run_to_status(42);
+    assert_eq!(
+        (outcome.stderr.matches("cannot save the record").count(), outcome.headlines().len()),
+        (1, 1)
+    );
 }

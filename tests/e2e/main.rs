@@ -17,6 +17,7 @@ mod pool;
 mod pooled_tensors;
 mod python;
 mod settings;
+mod soak;
 mod support;
 mod suppress;
 mod tensorflow;

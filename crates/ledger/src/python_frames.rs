@@ -10,6 +10,7 @@ const MAX_DEPTH: usize = 64;
 /// Past this many frames only the user's own are added, up to twice as many.
 const MAX_LIBRARY_FRAMES: usize = 50_000;
 const MAX_FINGERPRINTS: usize = 100_000;
+const PLACES: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
 struct Known {
@@ -31,6 +32,8 @@ pub struct PythonFrames {
     ids: Map<PythonFrame, PythonFrameId>,
     frames: Vec<(PythonFrame, Origin)>,
     by_fingerprint: Map<u64, Option<Known>>,
+    /// Libraries' frames, by where their code lies. A new one takes its slot's place.
+    by_place: Vec<Option<(u64, Known)>>,
     walk: PythonStack,
     shortened: bool,
     shortened_stacks: u64,
@@ -74,12 +77,26 @@ impl PythonFrames {
 
     /// Adds the next frame outwards, and returns whether the rest are wanted. `describe` is called
     /// only for a new `fingerprint`; it returns `None` for a frame that has no line.
+    ///
+    /// A `place` is a quicker key, made of addresses. Those are reused, so it is trusted only for a
+    /// library's functions, which stay loaded.
+    #[inline]
     pub fn push(
         &mut self,
-        fingerprint: u64,
+        place: Option<u64>,
+        fingerprint: impl FnOnce() -> u64,
         describe: impl FnOnce() -> Option<PythonFrame>,
     ) -> bool {
-        let Some(Known { id, origin }) = self.look_up(fingerprint, describe) else { return true };
+        let known = match place.and_then(|place| *self.by_place.get(place as usize % PLACES)?) {
+            Some((own, known)) if Some(own) == place => Some(known),
+            _ => self.look_up(fingerprint(), describe).inspect(|&known| {
+                if let (Some(place), Origin::Library | Origin::Importer) = (place, known.origin) {
+                    self.by_place.resize(PLACES, None);
+                    self.by_place[place as usize % PLACES] = Some((place, known));
+                }
+            }),
+        };
+        let Some(Known { id, origin }) = known else { return true };
         // The user's own module may do all its work while it is imported, so only an importer
         // inside the user's innermost line makes this an import.
         if origin == Origin::Importer && self.walk.user_line.is_none() {
@@ -167,7 +184,7 @@ mod tests {
         let mut frames = PythonFrames::default();
         for (line, &file) in (0..).zip(files) {
             let frame = PythonFrame { file: FilePath(file.into()), function: "f".into(), line };
-            if !frames.push(line.into(), || Some(frame)) {
+            if !frames.push(None, || line.into(), || Some(frame)) {
                 break;
             }
         }

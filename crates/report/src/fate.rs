@@ -114,11 +114,18 @@ pub(crate) fn notes(records: &[&Record]) -> Vec<String> {
         .filter(|process| !process.has_ended)
         .peekable();
     let is_first = |process: &&Process| std::ptr::eq(*process, &records[0].process);
-    let first = unfinished.next_if(is_first).map(|process| {
+    let first = unfinished.next_if(is_first).and_then(|process| {
         let age = duration(process.elapsed_ns as f64 / 1e9);
         match process.fate {
-            Some(Fate::Stopped(_)) => format!("The process {} after {age}.", phrase(process)),
-            _ => format!("The process {}; this is its record at {age}.", phrase(process)),
+            Some(Fate::Stopped(_)) => Some(format!("The process {} after {age}.", phrase(process))),
+            Some(_) => {
+                Some(format!("The process {}; this is its record at {age}.", phrase(process)))
+            }
+            // A failure is reported as it happens.
+            None => records[0]
+                .failures
+                .is_empty()
+                .then(|| format!("The process has not ended; this is its record at {age}.")),
         }
     });
     let mut phrases: Vec<_> = unfinished.map(phrase).collect();

@@ -45,9 +45,18 @@ pub fn compile(file: &str, folder: &Path, name: &str, flags: &[&str]) -> PathBuf
             .args([&output, &source("c-tests").join(file)])
             .args([OsStr::new("-L"), built("cuda-sim").as_os_str()])
             .args(flags)
+            .args(other_glibc())
             .arg("-ldl"),
     );
     output
+}
+
+/// With `TEST_GLIBC`, programs run on the C library in that folder.
+fn other_glibc() -> Option<String> {
+    let folder = std::env::var("TEST_GLIBC").ok()?;
+    Some(format!(
+        "-Wl,--dynamic-linker={folder}/ld-linux-x86-64.so.2,--disable-new-dtags,-rpath={folder}"
+    ))
 }
 
 pub fn output_of(command: &mut Command) -> String {

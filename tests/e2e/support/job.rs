@@ -19,6 +19,7 @@ const CUDA_LIBRARIES: &[&str] = &["-lcuda", "-lcudart", "-lcublas", "-lcudnn"];
 pub struct Job {
     command: Command,
     folder: TempDir,
+    timeout: Duration,
 }
 
 impl Job {
@@ -71,7 +72,7 @@ impl Job {
             ("CUDA_VISIBLE_DEVICES", "-1"),
         ]);
         command.envs([("HOME", folder.path()), ("LD_PRELOAD", &built("libgpumem.so"))]);
-        Self { command, folder }
+        Self { command, folder, timeout: TIMEOUT }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -98,6 +99,10 @@ impl Job {
             false => self.command.env(name, value),
         };
         self
+    }
+
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     pub fn exact(self) -> Self {
@@ -139,7 +144,7 @@ impl Job {
             let mut bytes = Vec::new();
             pipe.read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into_owned())
         });
-        let status = child.wait_timeout(TIMEOUT).unwrap();
+        let status = child.wait_timeout(self.timeout).unwrap();
         // SAFETY: this only signals the job's own process group, for whatever it left running.
         unsafe { libc::killpg(child.id() as i32, libc::SIGKILL) };
         child.wait().unwrap();

@@ -1,0 +1,109 @@
+"""Times single calls and start-up, counts their instructions, and checks that cost stays flat."""
+
+import argparse
+import os
+import re
+import statistics
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from pathlib import Path
+
+import paired
+
+ROUNDS = 15
+
+
+def instructions(prefix: list[str], command: list[str]) -> int:
+    counter = ["valgrind", "--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=/dev/null"]
+    counts = re.findall(r"I\s+refs:\s+([\d,]+)", paired.run(prefix + counter + command).stderr)
+    return int(counts[0].replace(",", ""))
+
+
+def small_pairs(calls: str, tools: dict[str, list[str]]) -> None:
+    print("| malloc and free | 1 thread | 2 threads | 16 threads | instructions |")
+
+    def measure(prefix: list[str]) -> list[float]:
+        pairs = "500000" if "heaptrack" in prefix or "GPUMEM_SAMPLE=0" in prefix else "20000000"
+        runs = (
+            paired.run([*prefix, calls, threads, pairs, "0", "1"]) for threads in ("1", "2", "16")
+        )
+        return [paired.figures(done)[0] for done in runs]
+
+    times = paired.rounds(ROUNDS, tools, measure)
+    for tool, prefix in tools.items():
+        sides = zip(zip(*times[tool], strict=True), zip(*times["plain"], strict=True), strict=True)
+        cells = [paired.ratio(list(own), list(plain)) for own, plain in sides]
+        if tool != "heaptrack":
+            few, many = (
+                instructions(prefix, [calls, "1", n, "0", "1"]) for n in ("100000", "300000")
+            )
+            cells.append(f"{(many - few) / 200_000:.0f}")
+        print(f"| {tool} | {' | '.join(cells)} |")
+
+
+def start_up(gpumem: list[str]) -> None:
+    def measure(prefix: list[str]) -> float:
+        started = time.perf_counter()
+        subprocess.run([*prefix, "true"], check=True)
+        return time.perf_counter() - started
+
+    times = paired.rounds(500, {"plain": ["env"], "gpumem": gpumem}, measure)
+    added = statistics.median(a - b for a, b in zip(times["gpumem"], times["plain"], strict=True))
+    print(f"Starting `true` takes {1000 * added:.2f} ms longer.")
+
+
+def tracked(library: Path, folder: Path, gpumem: list[str]) -> None:
+    wheel, simulator = (
+        Path(sysconfig.get_path("purelib")) / "tensorflow",
+        library.parent / "cuda-sim",
+    )
+    links = [f"-L{wheel}", "-l:libtensorflow_framework.so.2", f"-L{simulator}", "-lcuda"]
+    output = ["-o", str(folder / "tracked.so"), f"-Wl,-rpath,{wheel}:{simulator}"]
+    flags = ["-std=c++17", "-O2", "-w", "-DNDEBUG", "-shared", "-fPIC", f"-I{wheel}/include"]
+    paired.run(["c++", *flags, str(paired.WORKLOADS / "tracked.cpp"), *output, *links])
+    command = [sys.executable, str(paired.WORKLOADS / "tracked.py"), str(folder / "tracked.so")]
+    tools = {"plain": [], "gpumem": gpumem}
+    times = paired.rounds(
+        ROUNDS, tools, lambda prefix: paired.figures(paired.run(prefix + command))
+    )
+    for at, name in enumerate(["tensor", "device block"]):
+        pairs = zip(times["gpumem"], times["plain"], strict=True)
+        added = statistics.median(own[at] - plain[at] for own, plain in pairs)
+        print(f"A {name} and its free take {added / 1000:.2f} µs longer.")
+
+
+def scale(calls: str, folder: Path, exact: list[str]) -> None:
+    print("| exact mode | threads | pairs | callsites | ns a pair | peak RSS, MiB | record, MiB |")
+    shapes = [(2, 1, 1), (2, 10, 1), (20, 1, 1), (2, 1, 10), (20, 10, 10), (20, 10, 100)]
+    for number, (threads, millions, thousands) in enumerate(shapes):
+        runs, counts = folder / str(number), [threads, millions * 10**6, 0, thousands * 1000]
+        command = [*exact, f"GPUMEM_DIR={runs}", "GPUMEM_REPORT=none", calls, *map(str, counts)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            printed, resident_kib = (
+                process.stdout.read() if process.stdout else "",
+                os.wait4(process.pid, 0)[2].ru_maxrss,
+            )
+        record_mib = sum(file.stat().st_size for file in runs.glob("*/*.gpumem")) / 2**20
+        figures = f"{float(printed.split()[1]):.0f} | {resident_kib / 1024:.0f} | {record_mib:.1f}"
+        print(f"| | {threads} | {counts[1]:,} | {counts[3]:,} | {figures} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("library", type=Path)
+    library = parser.parse_args().library.resolve()
+    tools = paired.tools(library)
+    with tempfile.TemporaryDirectory() as name:
+        folder, calls = Path(name), f"{name}/calls"
+        paired.run(["cc", "-O2", "-pthread", "-o", calls, str(paired.WORKLOADS / "calls.c")])
+        small_pairs(calls, tools)
+        start_up(tools["gpumem"])
+        tracked(library, folder, tools["gpumem"])
+        scale(calls, folder, tools["gpumem, exact"])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+//! Each thread's last unwound stack. The next one usually has the same outer frames, and checking
+//! their return addresses is much quicker than finding them again, one from another.
+
+use crate::sys::cache;
+use crate::sys::lock::{Guard, Lock};
+use crate::sys::thread::Thread;
+
+const MAX_STEPS: usize = 80;
+const TRAILS_BITS: u32 = 6;
+
+/// They are not in the threads' own slots, which come out of stacks that may be tiny.
+static TRAILS: [Lock<Trail>; 1 << TRAILS_BITS] =
+    [const { Lock::new(Trail::EMPTY) }; 1 << TRAILS_BITS];
+
+#[derive(Clone, Copy)]
+pub struct Step {
+    /// The frame's stack pointer, just below which is the address that it will be returned to.
+    pub stack: usize,
+    pub instruction: usize,
+    /// The bits of its `NativeFrame`, or zero if it is not kept.
+    pub frame: u64,
+}
+
+pub struct Trail {
+    /// The thread, and the generation of the address caches.
+    owner: (usize, u64),
+    /// Outermost first.
+    steps: [Step; MAX_STEPS],
+    count: usize,
+}
+
+impl Trail {
+    const EMPTY: Self = Self {
+        owner: (0, 0),
+        steps: [Step { stack: 0, instruction: 0, frame: 0 }; MAX_STEPS],
+        count: 0,
+    };
+
+    /// The thread's trail, cut back to the steps that `still_holds`. `None` if another has it.
+    #[inline(always)]
+    pub fn of(
+        thread: &Thread,
+        still_holds: impl Fn(&Step) -> bool,
+    ) -> Option<Guard<'static, Self>> {
+        let owner = (thread.id().0, cache::generation());
+        let mut trail = TRAILS
+            [owner.0.wrapping_mul(cache::SPREAD as usize) >> (usize::BITS - TRAILS_BITS)]
+            .try_lock()?;
+        let count =
+            if std::mem::replace(&mut trail.owner, owner) == owner { trail.count } else { 0 };
+        trail.count = trail.steps[..count].iter().take_while(|step| still_holds(step)).count();
+        Some(trail)
+    }
+
+    /// Drops the steps inside this frame. Returns whether the frame itself is the next one.
+    #[inline(always)]
+    pub fn meets(&mut self, stack: usize, instruction: usize) -> bool {
+        while let Some(last) = self.steps[..self.count].last() {
+            if last.stack >= stack {
+                return (last.stack, last.instruction) == (stack, instruction);
+            }
+            self.count -= 1;
+        }
+        false
+    }
+
+    /// Innermost first.
+    #[inline(always)]
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.steps[..self.count].iter().rev()
+    }
+
+    pub fn clear(&mut self) {
+        self.count = 0;
+    }
+
+    /// Adds steps, given innermost first, inside those that it has.
+    #[inline(always)]
+    pub fn extend(&mut self, inner: &[Step]) {
+        let room = self.steps[self.count..].iter_mut();
+        self.count += room.zip(inner.iter().rev()).map(|(slot, step)| *slot = *step).count();
+    }
+}
