@@ -60,7 +60,7 @@ def tracked(library: Path, folder: Path, gpumem: list[str]) -> None:
         Path(sysconfig.get_path("purelib")) / "tensorflow",
         library.parent / "cuda-sim",
     )
-    links = [f"-L{wheel}", "-l:libtensorflow_framework.so.2", f"-L{simulator}", "-lcuda"]
+    links = [f"-L{simulator}", "-l:libcuda.so.1", f"-L{wheel}", "-l:libtensorflow_framework.so.2"]
     output = ["-o", str(folder / "tracked.so"), f"-Wl,-rpath,{wheel}:{simulator}"]
     flags = ["-std=c++17", "-O2", "-w", "-DNDEBUG", "-shared", "-fPIC", f"-I{wheel}/include"]
     paired.run(["c++", *flags, str(paired.WORKLOADS / "tracked.cpp"), *output, *links])

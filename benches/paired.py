@@ -41,7 +41,9 @@ def run(command: list[str]) -> subprocess.CompletedProcess[str]:
     """Runs a workload on the CPU, in a folder of its own."""
     environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": "-1"}
     with tempfile.TemporaryDirectory() as folder:
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=folder, env=environment, capture_output=True, text=True, timeout=600
+        )
     if done.returncode != 0 or "cannot be preloaded" in done.stderr:
         sys.exit(f"{command} failed:\n{done.stderr}")
     return done

@@ -65,7 +65,7 @@ unsafe extern "C" fn pvalloc(bytes: usize) -> Block {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn posix_memalign(result: *mut Block, alignment: usize, bytes: usize) -> c_int {
-    if thread::current().passes_over(bytes) {
+    if thread::passes_over(bytes) {
         // SAFETY: the caller's contract.
         return unsafe { next::POSIX_MEMALIGN.get()(result, alignment, bytes) };
     }
@@ -91,7 +91,7 @@ unsafe extern "C" fn free(block: Block) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn realloc(old: Block, bytes: usize) -> Block {
-    let is_plain = !may_be_listed(old) && thread::current().passes_over(bytes);
+    let is_plain = !may_be_listed(old) && thread::passes_over(bytes);
     // SAFETY: the caller's contract.
     unsafe {
         if is_plain { next::REALLOC.get()(old, bytes) } else { reallocate_slowly(old, bytes) }
@@ -123,11 +123,7 @@ fn may_be_listed(block: Block) -> bool {
 
 #[inline(always)]
 fn allocate(bytes: usize, alignment: usize, call: impl FnOnce() -> Block) -> Block {
-    if thread::current().passes_over(bytes) {
-        call()
-    } else {
-        allocate_slowly(bytes, alignment, call)
-    }
+    if thread::passes_over(bytes) { call() } else { allocate_slowly(bytes, alignment, call) }
 }
 
 #[cold]

@@ -9,7 +9,7 @@ use gpumem_record::{Kind, Space};
 use super::{heap, next};
 use crate::limit::host::{self, Purpose};
 use crate::sys::kernel::{self, PAGE_BYTES};
-use crate::sys::thread::Inside;
+use crate::sys::thread::{self, Inside};
 use crate::sys::{allocator, signal};
 use crate::tracker::{self, Request, Tracker};
 use crate::watch::{self, saver};
@@ -37,7 +37,7 @@ unsafe extern "C" fn mmap(
     if start == libc::MAP_FAILED {
         return start;
     }
-    if is_memory {
+    if is_memory && !thread::current().in_driver_call.get() {
         record(pages(start, bytes), Pieces::new(), admission);
     } else if flags & libc::MAP_FIXED != 0 {
         tracker::enter(|tracker| release(tracker, pages(start, bytes)));

@@ -132,18 +132,28 @@ pub fn current() -> &'static Thread {
     }
 }
 
-impl Thread {
-    /// The fast path: counts a block and returns true, unless it needs [`Thread::sample`].
-    #[inline(always)]
-    pub fn passes_over(&self, bytes: usize) -> bool {
-        let countdown = self.countdown();
-        let passes = (bytes as u64) < countdown.get();
-        if passes {
-            countdown.set(countdown.get() - bytes as u64);
-        }
-        passes
+/// The fast path: counts a block and returns true, unless it needs [`Thread::sample`].
+#[inline(always)]
+pub fn passes_over(bytes: usize) -> bool {
+    // SAFETY: the countdown is the first word of this thread's slot.
+    unsafe {
+        asm!(
+            "mov rax, qword ptr [rip + gpumem_thread@GOTTPOFF]",
+            "sub qword ptr fs:[rax], {bytes}",
+            "jbe {is_due}",
+            bytes = in(reg) bytes,
+            is_due = label {
+                current().countdown().update(|left| left.wrapping_add(bytes as u64));
+                return false;
+            },
+            out("rax") _,
+            options(nostack),
+        );
     }
+    true
+}
 
+impl Thread {
     /// Sends every later block down the fast path.
     pub fn stop_sampling(&self) {
         self.countdown().set(u64::MAX);
