@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 
 use gpumem_record::store;
 
-use crate::support::{Job, Outcome, assert_at, python_with, source};
+use crate::support::{Job, Outcome, assert_at, interpreters, python_with, source};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const CPYTHON_TESTS: &str = "test_threading test_fork1 test_multiprocessing_fork test_multiprocessing_spawn \
@@ -31,7 +33,7 @@ fn compare(job: impl Fn() -> Job, results: impl Fn(&Outcome) -> BTreeSet<String>
 /// Each case of a JUnit file, and whether it failed or was skipped.
 fn junit(outcome: &Outcome) -> BTreeSet<String> {
     let xml = fs::read_to_string(outcome.path("results.xml"))
-        .unwrap_or_else(|_| panic!("{}", outcome.stdout));
+        .unwrap_or_else(|_| panic!("{}\n{}", outcome.stdout, outcome.stderr));
     let describe = |case: &str| {
         let name = case.split(" time=").next().unwrap().split(" status=").next().unwrap();
         let marks = ["<failure", "<error", "<skipped"]
@@ -45,7 +47,22 @@ fn junit(outcome: &Outcome) -> BTreeSet<String> {
 #[ignore = "make soak runs it"]
 fn cpythons_tests_give_the_same_results() {
     let arguments = ["-m", "test", "-j4", "--timeout=900", "--junit-xml=results.xml"];
-    compare(|| Job::new(python_with("soak")).args(arguments).args(CPYTHON_TESTS.split(' ')), junit);
+    let has_tests = |(_, python): &(String, PathBuf)| {
+        Command::new(python)
+            .args(["-c", "import test.test_multiprocessing_fork"])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    };
+    let newest = interpreters()
+        .into_iter()
+        .filter(has_tests)
+        .max_by_key(|(version, _)| (version.len(), version.clone()));
+    let (version, python) =
+        newest.expect("a Python with its tests, such as Debian's libpython3-testsuite");
+    println!("Python {version}");
+    compare(|| Job::new(&python).args(arguments).args(CPYTHON_TESTS.split(' ')), junit);
 }
 
 #[test]
