@@ -1,12 +1,21 @@
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+PREFIX ?= /usr/local
 TRACES ?= ../shared/traces
 TENSORFLOW := .venvs/tf-2.22
 OLDER_TENSORFLOWS := $(patsubst %,.venvs/tf-%/ready,2.10 2.11 2.15 2.18)
 
-.PHONY: build demo test test-matrix soak lint bench bench-pool simulator gpu-bundle gpu-check
+.PHONY: build install wheel demo test test-matrix soak lint bench bench-pool simulator gpu-bundle gpu-check
 
 build:
 	cargo build --release --locked
+
+install: build
+	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" $(RELEASE)/gpumem
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib" $(RELEASE)/libgpumem.so
+	$(if $(DESTDIR),,scripts/register-library "$(PREFIX)/lib")
+
+wheel: .venvs/wheel/ready
+	scripts/make-wheel
 
 demo: build $(TENSORFLOW)/ready
 	TF_CPP_MIN_LOG_LEVEL=3 $(RELEASE)/gpumem run -- $(TENSORFLOW)/bin/python examples/retracing.py

@@ -2,6 +2,7 @@
 
 mod attribution;
 mod command;
+mod compare;
 mod cuda;
 mod device_limit;
 mod examples;
@@ -11,6 +12,7 @@ mod hazards;
 mod healthy;
 mod heap;
 mod host_limit;
+mod install;
 mod kill;
 mod parts;
 mod pool;

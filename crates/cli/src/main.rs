@@ -1,18 +1,24 @@
 //! The `gpumem` command.
 
+mod compare;
+mod doctor;
+mod library;
 mod report;
 mod run;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// The status for a run or an output that cannot be used, which clap also gives for bad flags.
 const FAILURE: u8 = 2;
 
 /// Finds the line to blame when a TensorFlow job runs out of GPU or host memory.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "Examples:\n  gpumem run -- python train.py\n  gpumem run --pool on -- python train.py\n  gpumem report --format json"
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -28,6 +34,21 @@ enum Command {
         after_help = "Example:\n  gpumem report gpumem-runs --format json --output report.json"
     )]
     Report(report::Arguments),
+    /// Show what changed between two runs, line by line
+    #[command(after_help = "Example:\n  gpumem diff runs/before runs/after")]
+    Diff(compare::Runs),
+    /// Exit with 1 if a run grows, leaks or ran out of memory, and with 2 if that cannot be told
+    #[command(after_help = "Example:\n  gpumem check gpumem-runs --max-peak 6GiB")]
+    Check(compare::Check),
+    /// Say what will and will not be tracked on this machine, and why
+    #[command(after_help = "Example:\n  gpumem doctor --python .venv/bin/python")]
+    Doctor(doctor::Arguments),
+    /// Print the library's path, for LD_PRELOAD
+    #[command(after_help = "Example:\n  LD_PRELOAD=$(gpumem path) python train.py")]
+    Path,
+    /// Print completions for a shell
+    #[command(after_help = "Example:\n  source <(gpumem completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -37,6 +58,17 @@ fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Run(arguments) => run::run(arguments),
         Command::Report(arguments) => report::report(&arguments),
+        Command::Diff(runs) => compare::diff(&runs),
+        Command::Check(arguments) => compare::check(&arguments),
+        Command::Doctor(arguments) => doctor::doctor(&arguments),
+        Command::Path => library::path()
+            .and_then(|path| report::print(&format!("{}\n", path.display())))
+            .map(|()| ExitCode::SUCCESS),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "gpumem", &mut script);
+            report::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
+        }
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("gpumem: {error:#}");

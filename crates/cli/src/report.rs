@@ -2,11 +2,11 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use gpumem_record::store;
+use gpumem_record::store::{self, Run};
 use gpumem_report::Report;
 
 #[derive(clap::Args)]
@@ -22,14 +22,27 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+pub enum Format {
     Text,
     Json,
 }
 
-pub fn report(arguments: &Arguments) -> Result<ExitCode> {
-    let mut run = store::load(&arguments.run)?;
+pub fn load(path: &Path) -> Result<Run> {
+    let mut run = store::load(path)?;
     gpumem_report::resolve_unfinished(&mut run);
+    Ok(run)
+}
+
+/// A reader that has had enough is no error.
+pub fn print(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+pub fn report(arguments: &Arguments) -> Result<ExitCode> {
+    let run = load(&arguments.run)?;
     let report = Report::new(&run);
     let text = match arguments.format {
         Format::Text => report.to_text(Some(&run.path)),
@@ -40,10 +53,7 @@ pub fn report(arguments: &Arguments) -> Result<ExitCode> {
             ensure!(!store::is_record(path), "{path:?} is a run's record, and is not overwritten");
             fs::write(path, text).with_context(|| format!("cannot write {path:?}"))?;
         }
-        None => match io::stdout().write_all(text.as_bytes()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-            written => written.context("cannot write the report")?,
-        },
+        None => print(&text)?,
     }
     Ok(ExitCode::SUCCESS)
 }

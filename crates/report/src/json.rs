@@ -199,7 +199,7 @@ fn frame(frame: Frame) -> Value {
     fields
 }
 
-fn space(space: Space) -> Value {
+pub(crate) fn space(space: Space) -> Value {
     let (name, device) = match space {
         Space::Device(device) => ("device", Some(device)),
         Space::Managed(device) => ("managed", Some(device)),
@@ -220,7 +220,7 @@ fn bound(bound: Bound) -> &'static str {
 }
 
 /// One object with the fields of several.
-fn join<const N: usize>(objects: [Value; N]) -> Value {
+pub(crate) fn join<const N: usize>(objects: [Value; N]) -> Value {
     let fields = objects.into_iter().filter_map(|object| match object {
         Value::Object(fields) => Some(fields),
         _ => None,

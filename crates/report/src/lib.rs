@@ -2,6 +2,8 @@
 
 mod advice;
 mod blame;
+mod check;
+mod diff;
 mod failure;
 mod fate;
 mod finding;
@@ -10,6 +12,7 @@ mod growing;
 mod growth;
 mod json;
 mod leak;
+mod lines;
 mod names;
 mod notes;
 mod parts;
@@ -32,13 +35,15 @@ use std::collections::BTreeMap;
 use gpumem_record::store::Run;
 use gpumem_record::{Bound, Record, Space};
 
+pub use check::{Judgement, Thresholds};
+pub use diff::Diff;
 pub use finding::Verdict;
 use finding::{Finding, Rate};
 pub use names::{resolve_names, resolve_unfinished};
 use processes::Joint;
 use subject::Subject;
 use suppress::Patterns;
-pub use words::size;
+pub use words::{inert, size};
 
 /// The analysis of one run.
 pub struct Report<'a> {
@@ -49,6 +54,9 @@ pub struct Report<'a> {
     notes: Vec<String>,
     /// The processes that were judged.
     records: Vec<&'a Record>,
+    subjects: Vec<Subject<'a>>,
+    /// Some of the run's files could not be read.
+    is_partial: bool,
 }
 
 /// Where a space is heading, with all that grows in it.
@@ -73,7 +81,15 @@ impl<'a> Report<'a> {
             None => Verdict::Inconclusive,
         };
         let notes = notes::about(run, &subjects, &patterns);
-        Self { verdict, findings, spaces: processes::joint(&records), notes, records }
+        Self {
+            verdict,
+            findings,
+            spaces: processes::joint(&records),
+            notes,
+            records,
+            subjects,
+            is_partial: !run.unreadable.is_empty(),
+        }
     }
 
     fn outlook(&self, finding: &Finding) -> Outlook {

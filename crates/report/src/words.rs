@@ -81,7 +81,7 @@ pub(crate) fn in_space(of: Space) -> String {
 }
 
 /// Spells out control and direction characters, so that the program's text cannot steer a terminal.
-pub(crate) fn inert(text: &str) -> String {
+pub fn inert(text: &str) -> String {
     let steers =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().fold(String::new(), |mut shown, c| {

@@ -25,6 +25,11 @@ pub const BAD_SETTING_STATUS: u8 = 2;
 
 const PREFIX: &str = "GPUMEM_";
 
+/// Reads a size as the variables take it.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    size::parse(&text.trim().to_ascii_lowercase())
+}
+
 /// Where the exit report goes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum ReportTo {

@@ -13,18 +13,18 @@ pub fn source(path: &str) -> PathBuf {
 /// A file of the release build, which is brought up to date first.
 pub fn built(name: &str) -> PathBuf {
     static BUILD: Once = Once::new();
-    BUILD.call_once(|| make("simulator"));
+    BUILD.call_once(|| drop(make(&["simulator"])));
     Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("release").join(name)
 }
 
 pub fn gpu_bundle() -> PathBuf {
-    make("gpu-bundle");
+    make(&["gpu-bundle"]);
     built("gpu-check")
 }
 
 /// The interpreter of the environment that requirements/NAME.txt describes.
 pub fn python_with(name: &str) -> PathBuf {
-    make(&format!(".venvs/{name}/ready"));
+    make(&[&format!(".venvs/{name}/ready")]);
     source(&format!(".venvs/{name}/bin/python"))
 }
 
@@ -65,16 +65,19 @@ pub fn output_of(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
+pub fn make(arguments: &[&str]) -> String {
+    build_with(Command::new("make").args(arguments))
+}
+
 /// Tests run side by side, in threads or in processes, so they take turns at this.
-fn make(target: &str) {
+pub fn build_with(command: &mut Command) -> String {
     let turn = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("make.lock")).unwrap();
     turn.lock().unwrap();
-    let mut make = Command::new("make");
     // What cargo sets for this test would make the nested cargo rebuild its dependencies.
     for (name, _) in std::env::vars()
         .filter(|(name, _)| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST"))
     {
-        make.env_remove(name);
+        command.env_remove(name);
     }
-    output_of(make.arg(target).current_dir(source("")));
+    output_of(command.current_dir(source("")))
 }

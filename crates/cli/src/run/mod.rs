@@ -7,15 +7,12 @@ use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::{Arg, ArgMatches, FromArgMatches, value_parser};
 use gpumem_settings::{Settings, VARIABLES};
-
-const LIBRARY: &str = "libgpumem.so";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -61,11 +58,7 @@ impl FromArgMatches for Variables {
 pub fn run(Arguments { variables: Variables(variables), command }: Arguments) -> Result<ExitCode> {
     let flags = variables.iter().map(|(name, value)| (name.into(), value.clone()));
     let settings = Settings::read(env::vars_os().chain(flags).collect::<BTreeMap<OsString, _>>())?;
-    // gpumem goes first, so that an allocator which is preloaded already serves beneath it.
-    let mut preload = library()?.into_os_string();
-    if let Some(others) = env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
-        preload.extend([":".into(), others]);
-    }
+    let preload = crate::library::preload()?;
     let (name, mut program) = (&command[0], Command::new(&command[0]));
     program.args(&command[1..]).envs(variables).env("LD_PRELOAD", preload);
     // The count rises a little before the victim is gone, so the last few readings are kept.
@@ -86,21 +79,4 @@ pub fn run(Arguments { variables: Variables(variables), command }: Arguments) ->
             Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
         }
     }
-}
-
-/// The library lies beside this program, or in the `lib` folder next to its own.
-fn library() -> Result<PathBuf> {
-    let program = env::current_exe().context("cannot find the gpumem command's own path")?;
-    let places = [program.with_file_name(LIBRARY), program.with_file_name("../lib").join(LIBRARY)];
-    let library = places.iter().find_map(|place| place.canonicalize().ok());
-    let library = library.with_context(|| {
-        format!("cannot find {:?}; `cargo build --release` makes it", places[0])
-    })?;
-    let has_separator =
-        library.as_os_str().as_encoded_bytes().iter().any(|byte| b" :".contains(byte));
-    ensure!(
-        !has_separator,
-        "LD_PRELOAD cannot hold {library:?}, because of the space or colon in it"
-    );
-    Ok(library)
 }

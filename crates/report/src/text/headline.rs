@@ -8,7 +8,7 @@ use crate::words::{self, count, size};
 use crate::{Report, Verdict, fate, steps};
 
 impl Report<'_> {
-    pub(super) fn headline(&self) -> String {
+    pub(crate) fn headline(&self) -> String {
         let Some(top) = self.findings.first() else {
             if self.verdict == Verdict::Inconclusive {
                 return "gpumem: INCONCLUSIVE  the run was too short to tell: it repeated no work"

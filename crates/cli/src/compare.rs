@@ -1,0 +1,61 @@
+//! `gpumem check` and `gpumem diff`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use gpumem_report::{Diff, Judgement, Report, Thresholds};
+use gpumem_settings::parse_size;
+
+use crate::report::{Format, load, print};
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// A run's folder, one record, or a GPUMEM_DIR, which means its newest run
+    #[arg(env = "GPUMEM_DIR", default_value = gpumem_settings::DEFAULT_DIR)]
+    run: PathBuf,
+    /// Fail too if any space gained more than this after warm-up, even if it levelled off
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_growth: Option<u64>,
+    /// Fail too if live bytes in any space ever passed this
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_peak: Option<u64>,
+}
+
+#[derive(clap::Args)]
+pub struct Runs {
+    before: PathBuf,
+    after: PathBuf,
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+}
+
+pub fn check(arguments: &Check) -> Result<ExitCode> {
+    let run = load(&arguments.run)?;
+    let report = Report::new(&run);
+    match report
+        .check(Thresholds { growth_bytes: arguments.max_growth, peak_bytes: arguments.max_peak })
+    {
+        Judgement::Passes => print("gpumem: passed\n").map(|()| ExitCode::SUCCESS),
+        Judgement::Fails(reasons) => {
+            let reasons: String =
+                reasons.iter().map(|reason| format!("gpumem: failed: {reason}\n")).collect();
+            print(&format!("{reasons}\n{}", report.to_text(Some(&run.path))))
+                .map(|()| ExitCode::FAILURE)
+        }
+        Judgement::Unknown(reason) => bail!("cannot tell: {reason}"),
+    }
+}
+
+pub fn diff(runs: &Runs) -> Result<ExitCode> {
+    let (before, after) = (load(&runs.before)?, load(&runs.after)?);
+    for error in before.unreadable.iter().chain(&after.unreadable) {
+        eprintln!("gpumem: left out: {error}");
+    }
+    let diff = Diff::new(&Report::new(&before), &Report::new(&after));
+    let text = match runs.format {
+        Format::Text => diff.to_text(),
+        Format::Json => diff.to_json(),
+    };
+    print(&text).map(|()| ExitCode::SUCCESS)
+}
