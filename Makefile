@@ -20,14 +20,14 @@ wheel: .venvs/wheel/ready
 demo: build $(TENSORFLOW)/ready
 	TF_CPP_MIN_LOG_LEVEL=3 $(RELEASE)/gpumem run -- $(TENSORFLOW)/bin/python examples/retracing.py
 
-test: simulator $(TENSORFLOW)/ready
+test: simulator $(TENSORFLOW)/ready .venvs/readers/ready
 	cargo test --workspace --locked
 
 test-matrix: simulator $(TENSORFLOW)/ready $(OLDER_TENSORFLOWS)
 	cargo test --locked --test e2e -- --ignored --nocapture --skip soak::
 
 soak: simulator $(TENSORFLOW)/ready .venvs/soak/ready .venvs/glibc/ready
-	FUZZ_ROUNDS=20000 cargo test --locked -p gpumem-report -p gpumem-settings --test fuzz
+	FUZZ_ROUNDS=20000 cargo test --locked -p gpumem-export -p gpumem-settings --test fuzz
 	TEST_GLIBC=$(abspath .venvs/glibc/usr/lib/x86_64-linux-gnu) \
 		cargo test --locked --test e2e -- hazards:: heap:: kill:: cuda:: pool:: host_limit::
 	cargo test --locked --test e2e -- --ignored --nocapture --test-threads 1 soak::
@@ -39,8 +39,8 @@ lint: .venvs/lint/ready
 	.venvs/lint/bin/ruff format --check
 	.venvs/lint/bin/mypy
 
-bench: simulator .venvs/bench/ready
-	for name in overhead calls side_by_side trim; do \
+bench: simulator .venvs/bench/ready .venvs/readers/ready
+	for name in overhead calls side_by_side trim reports; do \
 		.venvs/bench/bin/python benches/$$name.py $(RELEASE)/libgpumem.so || exit; \
 	done
 

@@ -1,7 +1,7 @@
 """Builds the command and the library with cargo, and installs them in bin/ and lib/.
 
-They use no Python, so one wheel serves every interpreter. With GLIBC set, cargo-zigbuild links them
-for that version of glibc.
+They link to no Python, so one wheel serves every interpreter. With GLIBC set, cargo-zigbuild links
+them for that version of glibc.
 """
 
 import json
@@ -25,7 +25,13 @@ class Build(build):
             raise SystemExit("gpumem is built with Rust 1.89 or later, and cargo is not on PATH")
         glibc = os.environ.get("GLIBC")
         how = ["zigbuild", "--target", f"x86_64-unknown-linux-gnu.{glibc}"] if glibc else ["build"]
-        command = ["cargo", *how, "--release", "--locked", "--message-format=json-render-diagnostics"]
+        command = [
+            "cargo",
+            *how,
+            "--release",
+            "--locked",
+            "--message-format=json-render-diagnostics",
+        ]
         messages = map(json.loads, subprocess.check_output(command).splitlines())
         STAGED.mkdir(parents=True, exist_ok=True)
         for path in (Path(name) for message in messages for name in message.get("filenames", [])):
@@ -45,7 +51,8 @@ class Wheel(bdist_wheel):
 
 setup(
     version=re.findall(r'^version = "(.*)"', Path("Cargo.toml").read_text(), re.MULTILINE)[0],
-    packages=[],
+    py_modules=["gpumem"],
+    package_dir={"": "python"},
     data_files=[(folder, [str(STAGED / name)]) for folder, name in FILES.items()],
     distclass=Binaries,
     cmdclass={"build": Build, "bdist_wheel": Wheel},

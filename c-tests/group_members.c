@@ -31,6 +31,7 @@ int main(int count, char **arguments) {
   CHECK(!fits(600) && fits(300));
   kill(member, SIGKILL);
   CHECK(waitpid(member, &status, 0) == member);
-  CHECK(fits(600));
+  /* Whoever is reading its files in /proc keeps its mappings, and so its share, a moment longer. */
+  for (int tries = 1; !fits(600); tries++) CHECK(tries < 20 && usleep(100000) == 0);
   return 0;
 }

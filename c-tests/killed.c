@@ -1,6 +1,7 @@
 /* Grows by 200 MiB, and then ends in the way that argv[1] names. */
 #include "check.h"
 #include <fcntl.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
@@ -58,13 +59,41 @@ static void check_alone(void) {
   keep(malloc(2 * MIB));
   CHECK(threads() == 2 && unshare(CLONE_VM) == 0);
   keep(malloc(2 * MIB));
+  CHECK(threads() == 2 && setgid(getgid()) == 0 && threads() == 1);
+  keep(malloc(2 * MIB));
   while (threads() > 1) usleep(50000);
 }
 
-/* Signals its parent, or everyone, and prints how many signals came back. */
+static void exit_at_once(int number) { _exit(number); }
+
+static void *outlive_first_thread(void *unused) {
+  usleep(100000);
+  keep(malloc(2 * MIB));
+  puts("buffered");
+  return unused;
+}
+
+/* Without gpumem the process is dead long before this thread can do anything more. */
+static void *terminate_and_go_on(void *first) {
+  pthread_kill(*(pthread_t *)first, SIGTERM);
+  while (access("gpumem-runs", F_OK) != 0) usleep(100);
+  execlp("true", "true", NULL);
+  return NULL;
+}
+
+static void die_beside_thread(void) {
+  pthread_t first = pthread_self(), other;
+  usleep(2 * STALEST_US);
+  CHECK(!system("rm -r gpumem-runs"));
+  signal(SIGCHLD, exit_at_once);
+  CHECK(pthread_create(&other, NULL, terminate_and_go_on, &first) == 0);
+  pause();
+}
+
+/* Has another process signal its parent, or everyone, and prints how many signals came back. */
 static void echo(pid_t target) {
   signal(SIGUSR1, count_signal);
-  kill(target, SIGUSR1);
+  if (fork() == 0) kill(target, SIGUSR1), usleep(100000), _exit(0);
   while (!signals) usleep(1000);
   for (int pause = 0; pause < 30; pause++) usleep(10000);
   printf("%d\n", signals);
@@ -80,6 +109,12 @@ int main(int count, char **arguments) {
     pid_t parent = getpid();
     if (fork() == 0) usleep(20000), kill(parent, SIGTERM), kill(parent, SIGTERM), _exit(0);
     for (;;) free(keep(malloc(200000)));
+  }
+  WAY("term-beside-thread") die_beside_thread();
+  WAY("first-thread-ends") {
+    pthread_t other;
+    CHECK(pthread_create(&other, NULL, outlive_first_thread, NULL) == 0);
+    pthread_exit(NULL);
   }
   WAY("alone") return check_alone(), 0;
   WAY("echo-parent") return echo(getppid()), 0;

@@ -1,4 +1,4 @@
-/* Allocates on a 16 KiB stack, in a thread's destructor, on a fiber, in a signal handler, under
+/* Allocates on a 16 KiB stack, in a thread's destructor, on fibers, in a signal handler, under
  * code with no unwind table, and with a cancellation pending. Then exits on the small stack. */
 #include "check.h"
 #include <pthread.h>
@@ -11,6 +11,7 @@ static pthread_key_t key;
 
 NAMED static void in_destructor(void *unused) { CHECK(keep(malloc(1001)) != unused); }
 NAMED static void on_fiber(void) { CHECK(keep(malloc(1002))); }
+static void on_passing_fiber(void) { free(keep(malloc(1))); }
 NAMED static void in_handler(int signal) { CHECK(keep(malloc(1003)) && signal); }
 NAMED static void under_generated_code(void) { CHECK(keep(malloc(1004))); }
 
@@ -47,6 +48,14 @@ int main(void) {
   fiber.uc_link = &back;
   makecontext(&fiber, on_fiber, 0);
   CHECK(swapcontext(&back, &fiber) == 0);
+
+  for (int round = 0; round < 3; round++) {
+    void *stack = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    fiber.uc_stack = (stack_t){.ss_sp = stack, .ss_size = MIB};
+    makecontext(&fiber, on_passing_fiber, 0);
+    CHECK(swapcontext(&back, &fiber) == 0 && munmap(stack, MIB) == 0);
+    free(keep(malloc(1)));
+  }
 
   CHECK(sigaltstack(&(stack_t){.ss_sp = signal_stack, .ss_size = sizeof signal_stack}, NULL) == 0);
   CHECK(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = in_handler, .sa_flags = SA_ONSTACK}, NULL) == 0);

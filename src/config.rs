@@ -4,9 +4,12 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use gpumem_record::Rank;
 use gpumem_settings::{Level, Settings};
 
 use crate::sys::stderr;
+
+const MAX_WORD_BYTES: usize = 64;
 
 pub struct Config {
     pub settings: Settings,
@@ -20,6 +23,7 @@ pub struct Config {
     pub suppressions: Vec<String>,
     /// `CUDA_VISIBLE_DEVICES`.
     pub visible_devices: Option<String>,
+    pub rank: Option<Rank>,
 }
 
 static CONFIG: OnceLock<Config> = OnceLock::new();
@@ -32,6 +36,18 @@ pub fn get() -> Option<&'static Config> {
 
 pub fn set(config: Config) -> &'static Config {
     CONFIG.get_or_init(|| config)
+}
+
+/// The rank that the environment gives now.
+pub fn rank() -> Option<Rank> {
+    Rank::find(|name| std::env::var(name).ok())
+}
+
+/// Text made safe to use in a file name.
+pub fn file_word(text: &str) -> String {
+    let plain = |c: char| if c.is_alphanumeric() || matches!(c, '-' | '.') { c } else { '_' };
+    let word: String = text.trim_start_matches(['.', '-']).chars().map(plain).collect();
+    word.char_indices().take_while(|&(at, _)| at < MAX_WORD_BYTES).map(|(_, c)| c).collect()
 }
 
 pub fn log(level: Level, message: impl Display) {

@@ -3,21 +3,18 @@
 //! A process that counts shows labels in its /proc/PID/maps, and a descendant reads them when it
 //! ends. Nothing goes through the environment, which the program can see and may replace.
 
-use std::collections::BTreeMap;
-use std::ffi::{CString, OsString};
+use std::ffi::CString;
 use std::hash::BuildHasher;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 use std::time::Instant;
 
 use foldhash::quality::FixedState;
+use gpumem_record::label;
 
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::sys::procfs::{self, Maps};
 use crate::sys::{kernel, loader};
 
-/// A label may be 249 bytes long, and each byte of a path takes two.
-const PATH_BYTES_PER_LABEL: usize = 100;
 const LEADS: &str = "leads";
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -60,10 +57,7 @@ impl Membership {
         if self.standing == Standing::Bystander {
             crate::process::signals::arm();
             self.folder = self.new_folder();
-            let parts = self.folder.as_os_str().as_bytes().chunks(PATH_BYTES_PER_LABEL);
-            for (index, part) in parts.enumerate() {
-                self.show(&format!("{index}-{}", hex::encode(part)));
-            }
+            label::spell(&self.folder).for_each(|part| self.show(&part));
         }
         if standing == Standing::Leads {
             self.show(LEADS);
@@ -86,13 +80,8 @@ impl Membership {
                 .regions()
                 .filter_map(|region| str::from_utf8(region.path).ok()?.strip_prefix(&prefix))
                 .collect();
-            let parts: BTreeMap<usize, Vec<u8>> = labels
-                .iter()
-                .filter_map(|label| label.split_once('-'))
-                .filter_map(|(index, part)| Some((index.parse().ok()?, hex::decode(part).ok()?)))
-                .collect();
-            if !parts.is_empty() {
-                role.folder = OsString::from_vec(parts.into_values().flatten().collect()).into();
+            if let Some(folder) = label::folder(labels.iter().copied()) {
+                role.folder = folder;
                 role.ancestors.push(pid);
                 role.prints &= self.standing == Standing::Leads && !labels.contains(&LEADS);
             }
@@ -103,9 +92,17 @@ impl Membership {
     /// Process ids repeat, above all between containers that share a folder, so the name has a
     /// random part too.
     fn new_folder(&self) -> PathBuf {
-        let Config { settings, start_folder, temporary_folder, name, .. } = self.config;
+        let Config { settings, start_folder, temporary_folder, name, rank, .. } = self.config;
+        let place = rank.as_ref().map(|rank| {
+            format!("-{}-rank{}", config::file_word(&gpumem_record::host_name()), rank.index)
+        });
         let random = FixedState::default().hash_one((Instant::now(), std::ptr::from_ref(self)));
-        let run = format!("{name}-{}-{:04x}", std::process::id(), random as u16);
+        let run = format!(
+            "{name}{}-{}-{:04x}",
+            place.unwrap_or_default(),
+            std::process::id(),
+            random as u16
+        );
         match &settings.dir {
             Some(dir) => start_folder.join(dir).join(run),
             None => temporary_folder.join(format!("gpumem-{run}{:08x}", random >> 32)),
@@ -115,7 +112,8 @@ impl Membership {
     /// A child that was given another folder or report starts a run of its own.
     fn prefix(&self) -> String {
         let settings = &self.config.settings;
-        format!("gpumem-{:x}-", FixedState::default().hash_one((&settings.dir, &settings.report)))
+        let hash = FixedState::default().hash_one((&settings.dir, &settings.report));
+        format!("{}{hash:x}-", label::PREFIX)
     }
 
     fn show(&self, label: &str) {

@@ -1,4 +1,5 @@
-//! The constructor, and the hooks for a process that ends, changes namespace or unloads a library.
+//! The constructor, and the hooks for a process that ends, changes namespace or user, or unloads a
+//! library.
 
 use std::ffi::{c_int, c_void};
 
@@ -42,21 +43,34 @@ extern "C" fn _Exit(status: c_int) -> ! {
     _exit(status)
 }
 
-/// Some namespaces can be entered only by a process with one thread.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn unshare(flags: c_int) -> c_int {
-    next::ready();
-    saver::make_way();
-    // SAFETY: the caller's contract is unshare's.
-    unsafe { next::UNSHARE.get()(flags) }
+/// Hooks for calls that would fail beside the saver. Some namespaces can be entered only by a
+/// process with one thread. glibc repeats a change of user in every thread, and aborts if one of
+/// them lacks the capability.
+macro_rules! for_one_thread {
+    ($($name:ident $next:ident)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(first: usize, second: usize, third: usize) -> c_int {
+            next::ready();
+            saver::make_way();
+            // SAFETY: the caller's contract. Each takes up to three integers or pointers.
+            unsafe { next::$next.get()(first, second, third) }
+        }
+    )*};
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn setns(namespace: c_int, kind: c_int) -> c_int {
-    next::ready();
-    saver::make_way();
-    // SAFETY: the caller's contract is setns's.
-    unsafe { next::SETNS.get()(namespace, kind) }
+for_one_thread! {
+    unshare UNSHARE
+    setns SETNS
+    setuid SETUID
+    setgid SETGID
+    seteuid SETEUID
+    setegid SETEGID
+    setreuid SETREUID
+    setregid SETREGID
+    setresuid SETRESUID
+    setresgid SETRESGID
+    setgroups SETGROUPS
+    initgroups INITGROUPS
 }
 
 /// Another library may be loaded at the same addresses, so what is cached about them must go.

@@ -81,8 +81,18 @@ next! {
     SIGNAL = c"signal", fn(c_int, usize) -> usize, no_memory;
     SYSV_SIGNAL = c"sysv_signal", fn(c_int, usize) -> usize, no_memory;
     SIGSET = c"sigset", fn(c_int, usize) -> usize, no_memory;
-    UNSHARE = c"unshare", fn(c_int) -> c_int, no_memory_status;
-    SETNS = c"setns", fn(c_int, c_int) -> c_int, no_memory_status;
+    UNSHARE = c"unshare", fn(usize, usize, usize) -> c_int, no_memory_status;
+    SETNS = c"setns", fn(usize, usize, usize) -> c_int, no_memory_status;
+    SETUID = c"setuid", fn(usize, usize, usize) -> c_int, no_memory_status;
+    SETGID = c"setgid", fn(usize, usize, usize) -> c_int, no_memory_status;
+    SETEUID = c"seteuid", fn(usize, usize, usize) -> c_int, no_memory_status;
+    SETEGID = c"setegid", fn(usize, usize, usize) -> c_int, no_memory_status;
+    SETREUID = c"setreuid", fn(usize, usize, usize) -> c_int, no_memory_status;
+    SETREGID = c"setregid", fn(usize, usize, usize) -> c_int, no_memory_status;
+    SETRESUID = c"setresuid", fn(usize, usize, usize) -> c_int, no_memory_status;
+    SETRESGID = c"setresgid", fn(usize, usize, usize) -> c_int, no_memory_status;
+    SETGROUPS = c"setgroups", fn(usize, usize, usize) -> c_int, no_memory_status;
+    INITGROUPS = c"initgroups", fn(usize, usize, usize) -> c_int, no_memory_status;
     EXIT = c"_exit", fn(c_int), no_memory_status;
 }
 

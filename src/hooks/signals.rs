@@ -22,6 +22,7 @@ unsafe extern "C" fn sigaction(
                 old.as_mut().filter(|old| signals::disguise(old.sa_sigaction) != old.sa_sigaction)
             {
                 (old.sa_sigaction, old.sa_flags) = (libc::SIG_DFL, 0);
+                libc::sigemptyset(&mut old.sa_mask);
             }
             handler.into_iter().for_each(|handler| signals::note_handler(number, handler));
         }

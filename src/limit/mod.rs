@@ -3,9 +3,11 @@
 pub mod device;
 pub mod host;
 
+use gpumem_ledger::Allocator;
 use gpumem_record::{Failure, Kind, LimitState, Space};
 use gpumem_settings::OnLimit;
 
+use crate::pool::upkeep;
 use crate::sys::thread::Inside;
 use crate::tracker::{self, Request};
 use crate::{config, driver, process};
@@ -23,7 +25,8 @@ pub struct Refusal {
     /// It was gpumem's pool that had no room.
     pub is_pooled: bool,
     pub users_limit: Option<LimitState>,
-    pub largest_hole_bytes: Option<u64>,
+    /// The allocator whose slabs had no room.
+    pub allocator: Option<Allocator>,
 }
 
 pub fn on_limit() -> OnLimit {
@@ -41,7 +44,7 @@ impl Refusal {
             was_allowed: false,
             is_pooled: false,
             users_limit: None,
-            largest_hole_bytes: None,
+            allocator: None,
         }
     }
 
@@ -58,8 +61,9 @@ impl Refusal {
     /// Enters it in the ledger, and saves, reports or aborts as the settings say.
     #[inline(never)]
     pub fn enter(self, inside: &Inside) {
-        let Self { space, kind, bytes, was_allowed, largest_hole_bytes, .. } = self;
+        let Self { space, kind, bytes, was_allowed, allocator, .. } = self;
         let device_free_bytes = (space != Space::Host).then(|| driver::free_bytes(space)).flatten();
+        let pooled = self.is_pooled.then(|| upkeep::backed_ranges(inside, space)).flatten();
         let aborts = tracker::with_stack(inside, |tracker, stack| {
             // The device itself may have had less room than its limit.
             let is_binding = |limit: &LimitState| {
@@ -69,9 +73,11 @@ impl Refusal {
             let limit = self.limit.or_else(|| tracker.limit_state(space).filter(is_binding));
             let failure = tracker.failure(Request { space, kind, stack }, bytes);
             let pool = tracker.accounts.usage(space).pool.filter(|_| self.is_pooled);
+            let slabs = allocator.map(|own| tracker.slabs.map(own));
             let failure = Failure {
                 device_free_bytes,
-                largest_hole_bytes,
+                largest_hole_bytes: allocator.map(|own| tracker.slabs.largest_hole_bytes(own)),
+                map: slabs.or(pooled.map(|own| tracker.cuda.pool_map(&own))).unwrap_or_default(),
                 limit,
                 was_allowed,
                 pool,

@@ -1,5 +1,6 @@
 //! What a pool does for others: giving memory back, opening it to peers, and following contexts.
 
+use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
@@ -119,6 +120,11 @@ pub fn figures(inside: &Inside, device: u32) -> Option<Figures> {
             peak_used_bytes,
         }
     })
+}
+
+pub fn backed_ranges(inside: &Inside, space: Space) -> Option<Vec<Range<u64>>> {
+    let Space::Device(device) = space else { return None };
+    devices::with(inside, device, IfBusy::Wait, |own| own.pool.backed_ranges())
 }
 
 pub fn reset_peak_reserved(inside: &Inside, device: u32) {

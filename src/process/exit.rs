@@ -26,8 +26,20 @@ static EXITING_THREAD: AtomicUsize = AtomicUsize::new(0);
 /// Ends tracking, and reports if this process counts. Only the first call does anything.
 pub fn finish() {
     // A child of `vfork` shares its parent's memory, and must not touch it.
-    let Some(inside) = tracker::is_own_process().then(Inside::enter).flatten() else { return };
-    let counts = tracker::with_even_if_exhausted(&inside, |tracker| {
+    if !tracker::is_own_process() {
+        return;
+    }
+    if let Some(inside) = Inside::enter() {
+        report_if_counted(&inside);
+    }
+    // A thread that exits meanwhile must not change how the process ends.
+    if let Some(number) = signals::doom() {
+        signal::die(number);
+    }
+}
+
+fn report_if_counted(inside: &Inside) {
+    let counts = tracker::with_even_if_exhausted(inside, |tracker| {
         tracker.review_standing();
         tracker.membership.standing != Standing::Bystander
     });
@@ -35,12 +47,8 @@ pub fn finish() {
     if counts.unwrap_or(signals::doom().is_some()) {
         EXITING_THREAD.store(inside.thread.id().0, Relaxed);
         kernel::on_fault(Some(park));
-        crate::watch::read_last(&inside);
-        publish::in_turn(&inside, || report(&inside));
-    }
-    // A thread that exits meanwhile must not change how the process ends.
-    if let Some(number) = signals::doom() {
-        signal::die(number);
+        crate::watch::read_last(inside);
+        publish::in_turn(inside, || report(inside));
     }
 }
 

@@ -116,7 +116,7 @@ fn write(inside: &Inside, may_report: bool) -> Option<bool> {
         }
         let is_kept = publish::save(config, &role, &record);
         if owes_report {
-            let run = Run { path: role.folder.clone(), records: vec![record], unreadable: vec![] };
+            let run = Run::of(role.folder.clone(), vec![record]);
             let report = Report::new(&run);
             // Only the names of its frames show that a failure was an autotuner's probe.
             has_reported = report.verdict == Verdict::OutOfMemory;

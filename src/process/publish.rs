@@ -1,11 +1,9 @@
 //! Turns the tracker into a saved record and a printed report.
 
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant, SystemTime};
 
 use gpumem_record::store::{self, Run};
@@ -73,6 +71,12 @@ pub fn alone(inside: &Inside, work: impl FnOnce()) -> Result<(), Obstacle> {
 pub fn complete(record: &mut Record, config: &Config, role: &Role) {
     record.process.ancestors = role.ancestors.clone();
     (record.process.lineage, record.process.identity) = (role.lineage.clone(), Identity::own());
+    record.process.host = Some(gpumem_record::host_name());
+    add_surroundings(record, config);
+}
+
+/// The part of [`complete`] that a verdict depends on.
+pub fn add_surroundings(record: &mut Record, config: &Config) {
     record.suppressions = config.suppressions.clone();
     if config.settings.track_host {
         let host = record.spaces.entry(Space::Host).or_default();
@@ -102,7 +106,8 @@ pub fn save(config: &Config, role: &Role, record: &Record) -> bool {
     let is_saved =
         is_wanted(config, role) && store::save(&role.folder, record).inspect_err(complain).is_ok();
     let dir = config.settings.dir.as_ref().filter(|_| is_saved);
-    if let Some(dir) = dir.filter(|_| is_topmost && !PRUNED.swap(true, Relaxed)) {
+    let prunes = is_topmost && record.process.rank_index().is_none_or(|index| index == 0);
+    if let Some(dir) = dir.filter(|_| prunes && !PRUNED.swap(true, Relaxed)) {
         gpumem_record::prune(&config.start_folder.join(dir), config.settings.kept_runs);
     }
     dir.is_some()
@@ -115,7 +120,7 @@ pub fn print(config: &Config, run: &Run, report: &Report, is_kept: bool) {
     if let ReportTo::File(path) = &config.settings.report {
         let started_ns = run.records.first().map_or(0, |own| own.process.started_unix_ns);
         let started = SystemTime::UNIX_EPOCH + Duration::from_nanos(started_ns);
-        match write_report(&config.start_folder.join(path), &text, started) {
+        match gpumem_report::write_report(&config.start_folder.join(path), &text, started) {
             Ok(()) => return,
             Err(error) => {
                 config::warn(format_args!("cannot write the report to {path:?}: {error}"))
@@ -123,23 +128,4 @@ pub fn print(config: &Config, run: &Run, report: &Report, is_kept: bool) {
         }
     }
     let _ = stderr::write(&text);
-}
-
-/// Replaces a report from before this process started, or its own last one. It adds to another
-/// that was written since.
-fn write_report(path: &Path, text: &str, started: SystemTime) -> io::Result<()> {
-    static OWN_BYTES: AtomicU64 = AtomicU64::new(0);
-    if let Some(folder) = path.parent() {
-        fs::create_dir_all(folder)?;
-    }
-    let mut file = OpenOptions::new().create(true).append(true).open(path)?;
-    let is_stream = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
-        .iter()
-        .any(|start| path.starts_with(start));
-    let metadata = file.metadata()?;
-    let is_own = OWN_BYTES.swap(text.len() as u64, Relaxed) == metadata.len();
-    if metadata.is_file() && !is_stream && (is_own || metadata.modified()? < started) {
-        file.set_len(0)?;
-    }
-    file.write_all(text.as_bytes())
 }

@@ -4,11 +4,12 @@
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 use std::time::Duration;
 
 use crate::sys::signal::{self, Handler};
-use crate::sys::thread;
+use crate::sys::thread::{self, Inside};
+use crate::sys::{kernel, procfs};
 use crate::tracker;
 
 const SIGNALS: [c_int; 3] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP];
@@ -18,7 +19,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 static IS_ARMED: AtomicBool = AtomicBool::new(false);
 /// The signal that the process is dying of.
 static DOOM: AtomicI32 = AtomicI32::new(0);
-static IS_REPORTING: AtomicBool = AtomicBool::new(false);
+/// The thread that is reporting on it, or zero.
+static REPORTER: AtomicUsize = AtomicUsize::new(0);
 
 /// The kernel ignores these signals for a container's first process, unless it has a handler.
 pub fn arm() {
@@ -49,7 +51,7 @@ pub fn doom() -> Option<c_int> {
 
 pub fn start_in_child() {
     DOOM.store(0, SeqCst);
-    IS_REPORTING.store(false, SeqCst);
+    REPORTER.store(0, SeqCst);
 }
 
 extern "C" fn report_and_die(number: c_int, info: &libc::siginfo_t, _: *mut c_void) {
@@ -64,12 +66,23 @@ extern "C" fn report_and_die(number: c_int, info: &libc::siginfo_t, _: *mut c_vo
     let thread = thread::current();
     if thread.is_inside() {
         // It may hold gpumem's locks, so the signal comes again when it has left the hook.
-        return thread.deferred_signal.set(if IS_REPORTING.load(SeqCst) { 0 } else { number });
+        let is_reporter = REPORTER.load(SeqCst) == thread.id().0;
+        return thread.deferred_signal.set(if is_reporter { 0 } else { number });
     }
-    if IS_REPORTING.swap(true, SeqCst) {
-        std::thread::sleep(PATIENCE);
-    } else {
+    if REPORTER.compare_exchange(0, thread.id().0, SeqCst, SeqCst).is_ok() {
+        halt_other_threads(number);
         super::finish();
+    } else {
+        std::thread::sleep(PATIENCE);
     }
     signal::die(doom().unwrap_or(number))
+}
+
+/// Without the report they would be dead by now, so they must not go on to fork, exec or write.
+/// Each gets the signal too, and waits in the handler.
+fn halt_other_threads(number: c_int) {
+    let (_inside, own) = (Inside::enter(), kernel::thread_id());
+    for id in procfs::threads().filter(|&id| id != own) {
+        kernel::signal_thread(id, number);
+    }
 }

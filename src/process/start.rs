@@ -16,8 +16,6 @@ use crate::sys::{allocator, kernel, loader, own_heap, stderr};
 use crate::tracker::{self, Tracker};
 use crate::{pool, share, watch};
 
-const MAX_NAME_CHARS: usize = 40;
-
 type ExitHandler = extern "C" fn(*mut c_void);
 
 unsafe extern "C" {
@@ -52,6 +50,7 @@ pub fn start() -> Option<&'static Config> {
         name,
         suppressions,
         visible_devices,
+        rank: config::rank(),
     });
 
     let Settings { warnings, sample_bytes, track_host, track_device, .. } = &config.settings;
@@ -63,6 +62,7 @@ pub fn start() -> Option<&'static Config> {
     // SAFETY: the tracker is empty until this call, so no hook does more than find that out.
     unsafe { tracker::start_afresh(config) };
     install_handlers();
+    watch::saver::watch_first_thread();
     let python = loader::global(c"Py_IsInitialized");
     let bypass = track_host.then(|| bypassing_allocator(inside.thread)).flatten();
     if let Some(sentence) =
@@ -174,12 +174,5 @@ fn program_name(arguments: &[OsString]) -> String {
             _ => None,
         }
     });
-    let plain = |c: char| if c.is_alphanumeric() || matches!(c, '-' | '.') { c } else { '_' };
-    script
-        .unwrap_or(program)
-        .trim_start_matches(['.', '-'])
-        .chars()
-        .take(MAX_NAME_CHARS)
-        .map(plain)
-        .collect()
+    config::file_word(&script.unwrap_or(program))
 }

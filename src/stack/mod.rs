@@ -4,6 +4,7 @@
 pub mod annotation;
 mod calls;
 mod cfi;
+mod extent;
 mod image;
 mod modules;
 mod python;

@@ -8,17 +8,15 @@ use arrayvec::ArrayVec;
 use gpumem_record::NativeFrame;
 
 use super::cfi::{CallerFrame, CallerStack, Rule};
+use super::extent::{self, Extent};
 use super::trail::{Step, Trail};
 use crate::sys::cache::AddressCache;
-use crate::sys::kernel::PAGE_BYTES;
-use crate::sys::thread::{Inside, Thread};
+use crate::sys::thread::Inside;
 use crate::sys::{loader, memory};
 
 const MAX_FRAMES: usize = 64;
 /// These are kept on the thread's own stack.
 const MAX_FRESH_STEPS: usize = 56;
-/// Pages this close to the known ones are taken for the same stack, and others for a fiber's.
-const STACK_REACH_BYTES: usize = 1 << 20;
 
 static STEPS: AddressCache<{ 1 << 14 }> = AddressCache::new();
 
@@ -40,12 +38,11 @@ impl NativeStack {
         inside: &Inside,
         mut describe: impl FnMut(usize) -> Option<(Rule, NativeFrame)>,
     ) -> Self {
-        let (thread, [lowest, highest]) = (inside.thread, inside.thread.stack_pages.get());
+        let (thread, mut extent) = (inside.thread, Extent::new(inside.thread));
         let still_holds = |step: &Step| {
             let slot = step.stack.wrapping_sub(8);
             // SAFETY: an aligned word was read there before, and its page is known to be readable.
-            lowest != 0
-                && (lowest..highest + PAGE_BYTES).contains(&slot)
+            extent::is_own(thread, slot)
                 && unsafe { memory::read::<usize>(slot) } == step.instruction
         };
         let (mut trail, mut fresh) =
@@ -73,7 +70,7 @@ impl NativeStack {
             };
             stack.push(&step);
             is_kept &= fresh.try_push(step).is_ok();
-            registers = now.caller(Rule::unpack(rule), thread);
+            registers = now.caller(Rule::unpack(rule), &mut extent);
         }
         if let Some(trail) = &mut trail {
             if !has_met {
@@ -120,9 +117,8 @@ impl Registers {
     }
 
     #[inline(always)]
-    fn caller(&self, rule: Rule, thread: &Thread) -> Option<Self> {
-        let load =
-            |base: usize, offset: isize| stack_word(thread, base.wrapping_add_signed(offset));
+    fn caller(&self, rule: Rule, extent: &mut Extent) -> Option<Self> {
+        let mut load = |base: usize, offset: isize| extent.word(base.wrapping_add_signed(offset));
         let (stack_offset, frame_offset) = (rule.stack_offset as isize, rule.frame_offset as isize);
         let stack = match rule.stack {
             CallerStack::Unknown => return None,
@@ -138,32 +134,4 @@ impl Registers {
         let instruction = load(stack, -8)?;
         (stack > self.stack && instruction != 0).then_some(Self { instruction, stack, frame })
     }
-}
-
-/// Reads a word of the stack. Unwind tables can be wrong, so a new page is tried by the kernel
-/// first.
-#[inline(always)]
-fn stack_word(thread: &Thread, address: usize) -> Option<usize> {
-    let page = address & !(PAGE_BYTES - 1);
-    let [lowest, highest] = thread.stack_pages.get();
-    let known = lowest != 0 && (lowest..=highest).contains(&page);
-    // SAFETY: an aligned word lies on one page, and that page is readable.
-    (address.is_multiple_of(8) && (known || admit(thread, page)))
-        .then(|| unsafe { memory::read(address) })
-}
-
-#[cold]
-fn admit(thread: &Thread, page: usize) -> bool {
-    let readable = memory::is_readable(page);
-    if readable {
-        let [lowest, highest] = thread.stack_pages.get();
-        let near =
-            lowest != 0 && page.abs_diff(lowest).min(page.abs_diff(highest)) < STACK_REACH_BYTES;
-        thread.stack_pages.set(if near {
-            [lowest.min(page), highest.max(page)]
-        } else {
-            [page; 2]
-        });
-    }
-    readable
 }

@@ -33,7 +33,9 @@ static IS_HOOKED: OnceLock<bool> = OnceLock::new();
 
 /// Finds out which allocator it is.
 pub fn prepare() {
-    IS_HOOKED.get_or_init(|| loader::global(c"calloc").is_none());
+    IS_HOOKED.get_or_init(|| {
+        [c"malloc", c"calloc", c"free"].into_iter().all(|name| loader::global(name).is_none())
+    });
     let in_libc = |name| loader::in_library(c"libc.so.6", name);
     // SAFETY: these are the functions' documented signatures.
     let find = || unsafe {
@@ -54,7 +56,12 @@ pub fn prepare() {
 
 /// Whether the program's own calls reach glibc's allocator, whose mappings no hook sees.
 pub fn is_glibcs_alone() -> bool {
-    is_glibcs() && IS_HOOKED.get() == Some(&true)
+    is_glibcs() && is_hooked_first()
+}
+
+/// Whether no other library or program defines `malloc` ahead of gpumem.
+pub fn is_hooked_first() -> bool {
+    IS_HOOKED.get() == Some(&true)
 }
 
 pub fn is_glibcs() -> bool {

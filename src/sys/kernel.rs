@@ -140,12 +140,33 @@ pub fn thread_id() -> i32 {
     unsafe { libc::syscall(libc::SYS_gettid) as i32 }
 }
 
+/// An address near the top of the stack that the process started on.
+pub fn first_stack_top() -> usize {
+    // SAFETY: it only reads what the kernel gave the process. The random bytes are on that stack.
+    unsafe { libc::getauxval(libc::AT_RANDOM) as usize }
+}
+
+/// Has `handler` run if this thread ends without ending the process.
+pub fn at_thread_end(handler: unsafe extern "C" fn(*mut c_void)) {
+    let mut key = 0;
+    // SAFETY: the handler is in this library, which is never unloaded, and ignores the value.
+    unsafe {
+        if libc::pthread_key_create(&mut key, Some(handler)) == 0 {
+            libc::pthread_setspecific(key, ptr::dangling());
+        }
+    }
+}
+
 /// Whether this process has a thread of that id.
 pub fn has_thread(id: i32) -> bool {
-    // SAFETY: signal 0 is only a question.
-    unsafe {
-        libc::syscall(libc::SYS_tgkill, i64::from(std::process::id()), i64::from(id), 0i64) == 0
-    }
+    signal_thread(id, 0)
+}
+
+/// Returns whether this process has that thread.
+pub fn signal_thread(id: i32, number: c_int) -> bool {
+    let [process, id, number] = [std::process::id() as i32, id, number].map(i64::from);
+    // SAFETY: it takes any numbers.
+    unsafe { libc::syscall(libc::SYS_tgkill, process, id, number) == 0 }
 }
 
 /// Gives this thread an empty table of descriptors of its own, on Linux 5.9 or later.

@@ -57,6 +57,11 @@ pub fn is_last_thread() -> bool {
     status.contains("State:\tZ") && number_after(&status, "Threads:") == Some(2)
 }
 
+pub fn threads() -> impl Iterator<Item = i32> {
+    let folders = gpumem_record::store::list("/proc/self/task".as_ref());
+    folders.into_iter().filter_map(|folder| folder.file_name()?.to_str()?.parse().ok())
+}
+
 pub fn thread_count() -> Option<u64> {
     number_after(&read_text("/proc/self/status"), "Threads:")
 }

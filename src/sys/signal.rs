@@ -11,7 +11,7 @@ pub type Handler = extern "C" fn(c_int, &libc::siginfo_t, *mut c_void);
 const MASK_BYTES: usize = 8;
 
 /// Installs a handler unless the program has one, or ignores the signal. The handler can be
-/// interrupted by its own signal.
+/// interrupted by its own signal, and by no other that can wait.
 pub fn replace_default(number: c_int, handler: Handler) {
     // SAFETY: all zeros is a valid action, and the handler is in this library, which is never
     // unloaded. One that another thread set between the first two calls is put back.
@@ -19,8 +19,13 @@ pub fn replace_default(number: c_int, handler: Handler) {
         let [mut own, mut old]: [libc::sigaction; 2] = mem::zeroed();
         own.sa_sigaction = handler as usize;
         own.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_NODEFER;
-        if libc::sigaction(number, ptr::null(), &mut old) == 0
-            && old.sa_sigaction == libc::SIG_DFL
+        libc::sigfillset(&mut own.sa_mask);
+        for allowed in [number, libc::SIGSEGV, libc::SIGBUS] {
+            libc::sigdelset(&mut own.sa_mask, allowed);
+        }
+        let is_default = libc::sigaction(number, ptr::null(), &mut old) == 0
+            && old.sa_sigaction == libc::SIG_DFL;
+        if is_default
             && libc::sigaction(number, &own, &mut old) == 0
             && old.sa_sigaction != libc::SIG_DFL
         {

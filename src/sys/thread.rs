@@ -53,8 +53,10 @@ pub struct Thread {
     pub tally: Tally,
     /// Where TensorFlow notes this thread's current op.
     pub annotations: Cell<[usize; 2]>,
-    /// The lowest and highest page of this thread's stack that are known to be readable.
-    pub stack_pages: Cell<[usize; 2]>,
+    /// The start and end of the part of this thread's own stack that is known to be readable.
+    pub own_stack: Cell<[usize; 2]>,
+    /// An unreadable page below that stack, or zero.
+    pub stack_floor: Cell<usize>,
 }
 
 /// What the user asked of the GPU allocator that TensorFlow is about to make.

@@ -160,12 +160,8 @@ fn fail(allocator: Option<Allocator>, bytes: usize) {
     // An allocator that never got a slab is known only by what it was refused.
     let refused = inside.thread.refused.take();
     let Some(space) = known().or(refused) else { return };
-    let hole =
-        |allocator| tracker::with(&inside, |tracker| tracker.slabs.largest_hole_bytes(allocator));
     let kind = if allocator.is_some() { Kind::Carved } else { Kind::Tensor };
-    let largest_hole_bytes = allocator.and_then(hole);
-    Refusal { kind, largest_hole_bytes, is_final: true, ..Refusal::new(space, bytes as u64) }
-        .enter(&inside);
+    Refusal { kind, allocator, is_final: true, ..Refusal::new(space, bytes as u64) }.enter(&inside);
 }
 
 /// # Safety

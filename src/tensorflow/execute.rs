@@ -11,7 +11,7 @@ use crate::stack::annotation::{self, Layout};
 use crate::symbols::Helper;
 use crate::sys::thread::{self, Inside};
 use crate::tracker::{self, Tracker};
-use crate::watch;
+use crate::{config, watch};
 
 /// Keeps this thread's call among those in flight until it is dropped.
 struct InFlight;
@@ -70,6 +70,10 @@ pub unsafe extern "C-unwind" fn execute(
 impl InFlight {
     fn begin(name: &str) -> Option<Self> {
         tracker::enter(|tracker| {
+            // Many scripts set TF_CONFIG themselves, which they must do before their first op.
+            if !tracker.calls.any_made {
+                tracker.rank = config::rank().or(tracker.rank.take());
+            }
             let name_of_function = function_name(name);
             let function = name_of_function.and_then(|name| tracker.labels.intern(name));
             let (takes_element, now_ns) = (dataset::takes_element(name), tracker.now_ns());

@@ -13,7 +13,7 @@ use gpumem_ledger::{
     Accounts, Charge, Context, CudaBlocks, Definitions, Failures, Labels, Map, Mappings, Retention,
     Slabs, Stages,
 };
-use gpumem_record::{Coverage, Process, PythonFrameId, Record, Space};
+use gpumem_record::{Coverage, Process, PythonFrameId, Rank, Record, Space};
 use gpumem_settings::PoolMode;
 
 mod caps;
@@ -61,6 +61,8 @@ pub struct Tracker {
     pub driver_calls: DriverCalls,
     pub host_watch: HostWatch,
     pub saving: Saving,
+    pub lookout: Lookout,
+    pub rank: Option<Rank>,
     /// Whether the last allocation was made by an import.
     pub is_warming_up: bool,
     heap: Map<usize, Charge>,
@@ -98,6 +100,15 @@ pub struct Saving {
     pub owes_record: bool,
     pub owes_report: bool,
     pub has_reported: bool,
+}
+
+/// The state of the early warning.
+#[derive(Default)]
+pub struct Lookout {
+    /// The level at which each space is next looked at.
+    pub next_bytes: Map<Space, u64>,
+    pub not_before_ns: u64,
+    pub has_warned: bool,
 }
 
 /// Starts empty ledgers for this process.
@@ -183,6 +194,8 @@ impl Tracker {
             driver_calls: DriverCalls::default(),
             host_watch: HostWatch::default(),
             saving: Saving::default(),
+            lookout: Lookout::default(),
+            rank: config.rank.clone(),
             is_warming_up: false,
             heap: Map::default(),
             started: Instant::now(),
@@ -250,6 +263,7 @@ impl Tracker {
             name: config::get().map(|config| config.name.clone()).unwrap_or_default(),
             started_unix_ns: self.started_unix_ns,
             elapsed_ns: self.now_ns(),
+            rank: self.rank.clone(),
             ..Process::default()
         };
         let mut record = Record { process, coverage: self.coverage.clone(), ..Record::default() };

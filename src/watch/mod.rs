@@ -17,8 +17,8 @@ use gpumem_record::Space;
 use self::host::Reader;
 use crate::process;
 use crate::stack::NativeStack;
-use crate::sys::kernel;
 use crate::sys::thread::Inside;
+use crate::sys::{allocator, kernel};
 use crate::tracker::{self, Tracker};
 
 const POLL_EVERY_NS: u64 = 20_000_000;
@@ -45,6 +45,9 @@ fn poll_as(inside: &Inside, reader: Reader) {
     {
         host::read(inside, reader);
         process::keep_up(inside, false);
+        if reader == Reader::Hook {
+            process::warn_if_due(inside);
+        }
     }
 }
 
@@ -53,6 +56,7 @@ fn poll_as(inside: &Inside, reader: Reader) {
 /// needs.
 pub fn needs_trimmer(tracker: &mut Tracker, stack: &NativeStack) -> bool {
     trim::is_wanted()
+        && allocator::is_hooked_first()
         && !tracker.host_watch.has_trimmer
         && tracker.accounts.live_bytes(Space::Host) >= trim::START_BYTES
         && stack.frames().first().is_some_and(|frame| !tracker.modules.is_libcs(frame))

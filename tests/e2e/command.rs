@@ -5,11 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 
 use serde_json::Value;
 
-use crate::support::{Job, built, compile, source};
-
-fn gpumem() -> Job {
-    Job::new(built("gpumem")).without_preload()
-}
+use crate::support::{Job, compile, gpumem, source};
 
 #[test]
 fn run_sets_the_preload_and_the_variables() {

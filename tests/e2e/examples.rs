@@ -3,7 +3,17 @@
 use crate::support::{Job, Outcome, number};
 
 fn check(name: &str, verdict: &str, code: &str, advice: &str) -> Outcome {
-    let job = || Job::tensorflow("2.22", &format!("examples/{name}.py"));
+    check_with(|job| job, name, verdict, code, advice)
+}
+
+fn check_with(
+    set_up: fn(Job) -> Job,
+    name: &str,
+    verdict: &str,
+    code: &str,
+    advice: &str,
+) -> Outcome {
+    let job = || set_up(Job::tensorflow("2.22", &format!("examples/{name}.py")));
     let outcome = job().run();
     outcome.assert_blames(verdict, code);
     outcome.assert_advises(advice);
@@ -30,7 +40,15 @@ fn cached_dataset() {
 
 #[test]
 fn shuffle_buffer() {
-    check("shuffle_buffer", "spike", "images.shuffle(400)", "Shuffle before decoding");
+    // glibc otherwise keeps the freed buffers in some runs, which is rightly `retained`.
+    let unmapping = |job: Job| job.env("MALLOC_MMAP_THRESHOLD_", "1048576");
+    check_with(
+        unmapping,
+        "shuffle_buffer",
+        "spike",
+        "images.shuffle(400)",
+        "Shuffle before decoding",
+    );
 }
 
 #[test]

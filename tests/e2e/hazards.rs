@@ -36,6 +36,11 @@ fn hooks_work_on_odd_stacks() {
 }
 
 #[test]
+fn no_thread_is_started_under_the_lock_of_a_wrapper_of_malloc() {
+    Job::c("wrapped_malloc.c", &[]).env("GPUMEM_TRIM", "on").run().assert_verdict("growing");
+}
+
+#[test]
 fn errno_survives() {
     Job::c("errno_survives.c", &["-Wno-use-after-free"])
         .exact()

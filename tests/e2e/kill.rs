@@ -63,7 +63,8 @@ fn a_kill_near_the_limit_is_out_of_memory_though_no_call_touched_the_pages() {
 
 #[test]
 fn a_fatal_signal_leaves_one_report_and_the_programs_handlers_alone() {
-    for job in [bare("term"), bare("term-in-hook").exact(), supervised("term")] {
+    let in_hook = bare("term-in-hook").exact();
+    for job in [bare("term"), in_hook, bare("term-beside-thread"), supervised("term")] {
         let (outcome, report) = dies_of(job, libc::SIGTERM);
         assert_eq!((outcome.headlines().len(), &report["processes"][0]["signal"]), (1, &15.into()));
         assert!(outcome.stderr.contains("The process was ended by SIGTERM"), "{}", outcome.stderr);
@@ -111,9 +112,36 @@ fn run_passes_a_signal_on_once() {
     }
 }
 
+/// Runs a script in which `$0` is the command, beside the program.
+fn in_shell(script: &str) -> String {
+    let job = Job::new("bash").without_preload().args(["-c", script]).arg(built("gpumem"));
+    compile("killed.c", job.folder(), "program", &[]);
+    job.run().stdout
+}
+
+#[test]
+fn run_stands_in_for_the_programs_parent_and_group() {
+    let ready = "trap 'echo ready' USR1; $0 run sh -c 'kill -USR1 $PPID; sleep 0.5'; echo $?";
+    assert_eq!(in_shell(ready), "ready\n0\n");
+    // `timeout` moves to a group of its own.
+    let left = "trap : TERM; $0 run timeout 60 sh -c \"kill -TERM -$$; sleep 50\"; echo $?";
+    assert_eq!(in_shell(left), "143\n");
+    let ignored = "trap '' PIPE; $0 run sh -c 'kill -PIPE $$; echo alive'";
+    assert_eq!(in_shell(ignored), "alive\n");
+}
+
+#[test]
+fn runs_own_report_spares_a_log_and_the_status() {
+    let log = "echo first > log; $0 run --report /dev/stdout ./program kill >> log; head -2 log";
+    assert!(in_shell(log).starts_with("first\ngpumem: GROWING"));
+    assert_eq!(in_shell("$0 run ./program kill 2>&1 | true; echo ${PIPESTATUS[0]}"), "137\n");
+}
+
 #[test]
 fn the_saver_keeps_out_of_the_programs_way() {
     bare("alone").run().assert_verdict("growing");
+    let outcome = bare("first-thread-ends").run();
+    assert_eq!((outcome.stdout.as_str(), outcome.headlines().len()), ("buffered\n", 1));
 }
 
 #[test]

@@ -7,13 +7,13 @@ use anyhow::{Result, bail};
 use gpumem_report::{Diff, Judgement, Report, Thresholds};
 use gpumem_settings::parse_size;
 
-use crate::report::{Format, load, print};
+use crate::output::{complain, print};
+use crate::source::Source;
 
 #[derive(clap::Args)]
 pub struct Check {
-    /// A run's folder, one record, or a GPUMEM_DIR, which means its newest run
-    #[arg(env = "GPUMEM_DIR", default_value = gpumem_settings::DEFAULT_DIR)]
-    run: PathBuf,
+    #[command(flatten)]
+    source: Source,
     /// Fail too if any space gained more than this after warm-up, even if it levelled off
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_growth: Option<u64>,
@@ -28,10 +28,19 @@ pub struct Runs {
     after: PathBuf,
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
+    /// Merge the other ranks of each run's job, from the folders beside it
+    #[arg(long)]
+    job: bool,
 }
 
-pub fn check(arguments: &Check) -> Result<ExitCode> {
-    let run = load(&arguments.run)?;
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+pub fn check(mut arguments: Check) -> Result<ExitCode> {
+    let run = arguments.source.load()?;
     let report = Report::new(&run);
     match report
         .check(Thresholds { growth_bytes: arguments.max_growth, peak_bytes: arguments.max_peak })
@@ -40,7 +49,7 @@ pub fn check(arguments: &Check) -> Result<ExitCode> {
         Judgement::Fails(reasons) => {
             let reasons: String =
                 reasons.iter().map(|reason| format!("gpumem: failed: {reason}\n")).collect();
-            print(&format!("{reasons}\n{}", report.to_text(Some(&run.path))))
+            print(format!("{reasons}\n{}", report.to_text(Some(&run.path))))
                 .map(|()| ExitCode::FAILURE)
         }
         Judgement::Unknown(reason) => bail!("cannot tell: {reason}"),
@@ -48,9 +57,10 @@ pub fn check(arguments: &Check) -> Result<ExitCode> {
 }
 
 pub fn diff(runs: &Runs) -> Result<ExitCode> {
+    let load = |run| Source::new(run, runs.job).load();
     let (before, after) = (load(&runs.before)?, load(&runs.after)?);
     for error in before.unreadable.iter().chain(&after.unreadable) {
-        eprintln!("gpumem: left out: {error}");
+        complain(&format!("gpumem: left out: {error}\n"));
     }
     let diff = Diff::new(&Report::new(&before), &Report::new(&after));
     let text = match runs.format {

@@ -12,7 +12,7 @@ use gpumem_record::store;
 use gpumem_settings::Settings;
 use object::{Object, ObjectSymbol, ReadCache};
 
-use crate::{library, report};
+use crate::{library, output};
 
 const HAS_VMM: c_int = 102;
 /// It prints where TensorFlow is, and does not import it.
@@ -72,7 +72,7 @@ pub fn doctor(arguments: &Arguments) -> Result<ExitCode> {
         .iter()
         .map(|(topic, line)| format!("{topic:<12}{}\n", gpumem_report::inert(line)))
         .collect();
-    report::print(&text).map(|()| ExitCode::SUCCESS)
+    output::print(&text).map(|()| ExitCode::SUCCESS)
 }
 
 fn driver() -> Vec<String> {

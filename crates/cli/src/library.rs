@@ -2,7 +2,9 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
@@ -33,4 +35,14 @@ pub fn preload() -> Result<OsString> {
         preload.extend([":".into(), others]);
     }
     Ok(preload)
+}
+
+/// Starts this command again without the preload, if it inherited that from a notebook or a shell.
+/// It would otherwise leave a run of its own, or join the one that it is reading.
+pub fn shed() {
+    let is_preloaded =
+        env::var_os("LD_PRELOAD").is_some_and(|list| list.to_string_lossy().contains(NAME));
+    if let (true, Ok(program)) = (is_preloaded, env::current_exe()) {
+        let _ = Command::new(program).args(env::args_os().skip(1)).env_remove("LD_PRELOAD").exec();
+    }
 }

@@ -1,10 +1,14 @@
 //! The `gpumem` command.
 
+mod cells;
 mod compare;
 mod doctor;
 mod library;
+mod output;
 mod report;
 mod run;
+mod source;
+mod top;
 
 use std::process::ExitCode;
 
@@ -17,7 +21,7 @@ const FAILURE: u8 = 2;
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Examples:\n  gpumem run -- python train.py\n  gpumem run --pool on -- python train.py\n  gpumem report --format json"
+    after_help = "Examples:\n  gpumem run -- python train.py\n  gpumem run --pool on -- python train.py\n  gpumem top\n  gpumem report --format html -o report.html"
 )]
 struct Arguments {
     #[command(subcommand)]
@@ -29,11 +33,14 @@ enum Command {
     /// Run a program under gpumem
     #[command(after_help = "Example:\n  gpumem run --sample 0 -- python train.py")]
     Run(run::Arguments),
-    /// Print the report of a saved run
+    /// Report on a run that has ended or is running
     #[command(
-        after_help = "Example:\n  gpumem report gpumem-runs --format json --output report.json"
+        after_help = "Examples:\n  gpumem report gpumem-runs --format html -o report.html\n  gpumem report --format prometheus --watch -o /var/lib/node_exporter/gpumem.prom"
     )]
     Report(report::Arguments),
+    /// Watch a running job
+    #[command(after_help = "Examples:\n  gpumem top\n  gpumem top 4182")]
+    Top(top::Arguments),
     /// Show what changed between two runs, line by line
     #[command(after_help = "Example:\n  gpumem diff runs/before runs/after")]
     Diff(compare::Runs),
@@ -55,23 +62,28 @@ fn main() -> ExitCode {
     if std::env::args_os().next().is_some_and(|name| name == run::relay::WITNESS_NAME) {
         return run::relay::testify().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    let outcome = match Arguments::parse().command {
+    let command = Arguments::parse().command;
+    if !matches!(command, Command::Run(_) | Command::Doctor(_)) {
+        library::shed();
+    }
+    let outcome = match command {
         Command::Run(arguments) => run::run(arguments),
-        Command::Report(arguments) => report::report(&arguments),
+        Command::Report(arguments) => report::report(arguments),
+        Command::Top(arguments) => top::top(arguments),
         Command::Diff(runs) => compare::diff(&runs),
-        Command::Check(arguments) => compare::check(&arguments),
+        Command::Check(arguments) => compare::check(arguments),
         Command::Doctor(arguments) => doctor::doctor(&arguments),
         Command::Path => library::path()
-            .and_then(|path| report::print(&format!("{}\n", path.display())))
+            .and_then(|path| output::print(format!("{}\n", path.display())))
             .map(|()| ExitCode::SUCCESS),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "gpumem", &mut script);
-            report::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
+            output::print(script).map(|()| ExitCode::SUCCESS)
         }
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("gpumem: {error:#}");
+        output::complain(&format!("gpumem: {error:#}\n"));
         ExitCode::from(FAILURE)
     })
 }

@@ -1,59 +1,132 @@
 //! `gpumem report`.
 
-use std::fs;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use gpumem_record::store::{self, Run};
+use anyhow::{Result, ensure};
+use gpumem_record::store::Run;
 use gpumem_report::Report;
+use gpumem_report::view::Metric;
+
+use crate::source::Source;
+use crate::{cells, output};
+
+/// How long `--watch` waits for a job that is starting to save its first record.
+const START_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A run's folder, one record, or a GPUMEM_DIR, which means its newest run
-    #[arg(env = "GPUMEM_DIR", default_value = gpumem_settings::DEFAULT_DIR)]
-    run: PathBuf,
+    #[command(flatten)]
+    source: Source,
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
     /// Write to this file instead of standard output
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Write it again every few seconds, until the job has ended
+    #[arg(long, value_name = "SECONDS", num_args = 0..=1, require_equals = true, default_missing_value = "2", value_parser = seconds)]
+    watch: Option<Duration>,
+    /// The bytes that folded stacks are weighed by, and that pprof shows first
+    #[arg(long, value_enum, default_value = "peak")]
+    weight: Weight,
+    /// A JSON file that gives a notebook's cells their names and text
+    #[arg(long, value_name = "FILE")]
+    cells: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    /// One page that works offline
+    Html,
+    /// A profile for `go tool pprof`
+    Pprof,
+    /// Stacks for flamegraph.pl, inferno or speedscope
+    Folded,
+    /// A trace for ui.perfetto.dev
+    Perfetto,
+    /// A row for each line
+    Csv,
+    /// Metrics for node_exporter's textfile folder
+    Prometheus,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
+enum Weight {
+    /// Gained after warm-up
+    Growth,
+    /// Live when the space was at its peak
+    Peak,
+    /// Live at the end
+    Live,
+    /// Allocated in all
+    Allocated,
 }
 
-pub fn load(path: &Path) -> Result<Run> {
-    let mut run = store::load(path)?;
-    gpumem_report::resolve_unfinished(&mut run);
-    Ok(run)
+pub fn seconds(text: &str) -> Result<Duration> {
+    let time = Duration::try_from_secs_f64(text.parse()?)?;
+    ensure!(time >= Duration::from_millis(100), "the least is 0.1");
+    Ok(time)
 }
 
-/// A reader that has had enough is no error.
-pub fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write to standard output"),
+pub fn report(mut arguments: Arguments) -> Result<ExitCode> {
+    let is_for_screen =
+        !matches!(arguments.format, Format::Html | Format::Pprof | Format::Perfetto);
+    ensure!(
+        is_for_screen || arguments.output.is_some() || !io::stdout().is_terminal(),
+        "this format is not for a terminal; name a file with --output"
+    );
+    let (began, mut has_waited) = (Instant::now(), false);
+    loop {
+        let is_running = match (arguments.source.load(), arguments.watch) {
+            (Ok(run), _) => write(run, &arguments)?,
+            (Err(error), Some(_)) if began.elapsed() < START_PATIENCE => {
+                if !std::mem::replace(&mut has_waited, true) {
+                    output::complain(&format!("gpumem: waiting for a record: {error:#}\n"));
+                }
+                true
+            }
+            (Err(error), _) => return Err(error),
+        };
+        match arguments.watch.filter(|_| is_running) {
+            Some(pause) => thread::sleep(pause),
+            None => return Ok(ExitCode::SUCCESS),
+        }
     }
 }
 
-pub fn report(arguments: &Arguments) -> Result<ExitCode> {
-    let run = load(&arguments.run)?;
+/// Returns whether the job is still running.
+fn write(mut run: Run, arguments: &Arguments) -> Result<bool> {
+    if let Some(file) = &arguments.cells {
+        cells::apply(file, &mut run)?;
+    }
+    if matches!(arguments.format, Format::Html | Format::Pprof | Format::Folded) {
+        gpumem_report::resolve_every_frame(&mut run);
+    }
+    let metric = match arguments.weight {
+        Weight::Growth => Metric::Growth,
+        Weight::Peak => Metric::Peak,
+        Weight::Live => Metric::Live,
+        Weight::Allocated => Metric::Allocated,
+    };
     let report = Report::new(&run);
-    let text = match arguments.format {
-        Format::Text => report.to_text(Some(&run.path)),
-        Format::Json => report.to_json(),
+    let bytes = match arguments.format {
+        Format::Text => report.to_text(Some(&run.path)).into_bytes(),
+        Format::Json => report.to_json().into_bytes(),
+        Format::Html => gpumem_export::html(&report).into_bytes(),
+        Format::Pprof => gpumem_export::pprof(&report, metric)?,
+        Format::Folded => gpumem_export::folded(&report, metric).into_bytes(),
+        Format::Perfetto => gpumem_export::perfetto(&report),
+        Format::Csv => gpumem_export::csv(&report)?,
+        Format::Prometheus => gpumem_export::prometheus(&report)?.into_bytes(),
     };
     match &arguments.output {
-        Some(path) => {
-            ensure!(!store::is_record(path), "{path:?} is a run's record, and is not overwritten");
-            fs::write(path, text).with_context(|| format!("cannot write {path:?}"))?;
-        }
-        None => print(&text)?,
+        Some(path) => output::write(path, &bytes)?,
+        None => output::print(bytes)?,
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(report.is_running())
 }

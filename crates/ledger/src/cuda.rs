@@ -1,10 +1,11 @@
 //! Blocks from the CUDA driver, and the rules by which they die.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use gpumem_record::{Gauge, Space};
+use gpumem_record::{Gauge, Space, Stretch};
 
-use crate::{Accounts, Charge, Map};
+use crate::{Accounts, Charge, Map, atlas};
 
 /// An address in CUDA's unified address space, on a device or on the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -115,6 +116,15 @@ impl CudaBlocks {
         };
         let dead: Vec<_> = self.blocks.extract_if(died).collect();
         dead.into_iter().for_each(|(_, block)| self.settle(accounts, block));
+    }
+
+    /// The blocks and holes in the addresses of gpumem's pool.
+    pub fn pool_map(&self, ranges: &[Range<u64>]) -> Vec<Stretch> {
+        let blocks = self.blocks.iter().filter_map(|(key, block)| match key {
+            BlockKey::Address(DevicePtr(start)) => Some((*start, &block.charge)),
+            BlockKey::Registration(_) | BlockKey::Array(_) => None,
+        });
+        atlas::map(ranges, blocks)
     }
 
     pub fn put_back(&mut self, key: BlockKey, block: Block) {

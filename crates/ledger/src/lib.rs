@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod accounts;
+mod atlas;
 mod callsites;
 mod cuda;
 mod definitions;

@@ -1,10 +1,11 @@
 //! The slabs that TensorFlow's allocators hold, and the tensors carved from them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use gpumem_record::Space;
+use gpumem_record::{Space, Stretch};
 
-use crate::{Accounts, Charge, Map};
+use crate::{Accounts, Charge, Map, atlas};
 
 /// The address of one of TensorFlow's allocator objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -62,19 +63,20 @@ impl Slabs {
 
     /// The longest free stretch in any one of an allocator's slabs.
     pub fn largest_hole_bytes(&self, allocator: Allocator) -> u64 {
-        let tensors: BTreeMap<_, _> =
-            self.tensors.iter().map(|(&start, charge)| (start, start + charge.bytes())).collect();
-        let mut largest = 0;
-        for (&start, &(_, end)) in self.ranges.iter().filter(|(_, slab)| slab.0 == allocator) {
-            // A tensor may begin in the slab before, where the allocator joins neighbours.
-            let overhang = tensors.range(..start).next_back().map_or(0, |(_, &end)| end);
-            let mut free_from = start.max(overhang);
-            for (&taken_from, &taken_to) in tensors.range(start..end).chain([(&end, &end)]) {
-                largest = largest.max(taken_from.saturating_sub(free_from));
-                free_from = taken_to;
-            }
-        }
-        largest
+        atlas::largest_hole_bytes(&self.ranges_of(allocator), self.tensors())
+    }
+
+    pub fn map(&self, allocator: Allocator) -> Vec<Stretch> {
+        atlas::map(&self.ranges_of(allocator), self.tensors())
+    }
+
+    fn ranges_of(&self, allocator: Allocator) -> Vec<Range<u64>> {
+        let own = self.ranges.iter().filter(|(_, slab)| slab.0 == allocator);
+        own.map(|(&start, &(_, end))| start..end).collect()
+    }
+
+    fn tensors(&self) -> impl Iterator<Item = (u64, &Charge)> {
+        self.tensors.iter().map(|(&start, charge)| (start, charge))
     }
 }
 

@@ -205,6 +205,16 @@ impl Layout {
             .unwrap_or(0)
     }
 
+    /// The runs of addresses that have memory behind them, lowest first.
+    pub fn backed_ranges(&self) -> Vec<Range<u64>> {
+        let mut spans = self.spans.clone();
+        self.unused.iter().for_each(|id| spans[id.0 as usize].state = State::Unmapped);
+        spans.retain(|span| span.state != State::Unmapped);
+        spans.sort_unstable_by_key(|span| span.start);
+        let runs = spans.chunk_by(|a, b| a.end() == b.start && a.next.is_some());
+        runs.map(|run| run[0].start..run[run.len() - 1].end()).collect()
+    }
+
     /// Lowest first.
     pub fn unmapped_spans(&self, zone: Zone) -> impl Iterator<Item = SpanId> {
         self.unmapped.values().copied().filter(move |&id| self[id].zone == zone)

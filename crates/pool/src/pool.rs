@@ -139,6 +139,11 @@ impl Pool {
         self.layout.largest_free_bytes()
     }
 
+    /// Where its blocks and holes are, lowest first.
+    pub fn backed_ranges(&self) -> Vec<Range<u64>> {
+        self.layout.backed_ranges()
+    }
+
     /// What [`Device::grant`] has been called for and is still mapped.
     pub fn mapped_ranges(&self) -> Vec<Range<u64>> {
         match &self.memory {

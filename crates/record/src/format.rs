@@ -58,7 +58,32 @@ pub fn seal(body: &[u8]) -> Vec<u8> {
 }
 
 /// Reads a record, every index in which is then in range.
-pub fn decode(mut source: impl Read) -> Result<Record, FormatError> {
+pub fn decode(source: impl Read) -> Result<Record, FormatError> {
+    let body = unseal(source)?;
+    weigh(&body, 1)?;
+    checked(rmp_serde::from_slice(&body).map_err(corrupt)?)
+}
+
+/// Reads only a record's outline: its process, coverage, spaces and periods, which come first.
+pub fn decode_outline(source: impl Read) -> Result<Record, FormatError> {
+    let body = unseal(source)?;
+    // A list of under 16 items starts with one byte, and a longer one with three.
+    let fields = body.get(if body.starts_with(&[0xdc]) { 3 } else { 1 }..).unwrap_or_default();
+    weigh(fields, 4)?;
+    let reader = &mut rmp_serde::Deserializer::from_read_ref(fields);
+    let mut record = Record {
+        process: Deserialize::deserialize(&mut *reader).map_err(corrupt)?,
+        coverage: Deserialize::deserialize(&mut *reader).map_err(corrupt)?,
+        spaces: Deserialize::deserialize(&mut *reader).map_err(corrupt)?,
+        periods: Deserialize::deserialize(reader).map_err(corrupt)?,
+        ..Record::default()
+    };
+    record.spaces.values_mut().for_each(|usage| usage.peak = None);
+    checked(record)
+}
+
+/// The body, if the header vouches for it.
+fn unseal(mut source: impl Read) -> Result<Vec<u8>, FormatError> {
     let mut header = Vec::new();
     source.by_ref().take(HEADER_BYTES as u64).read_to_end(&mut header)?;
     let fields = header.strip_prefix(MAGIC).ok_or(FormatError::NotARecord)?;
@@ -83,15 +108,25 @@ pub fn decode(mut source: impl Read) -> Result<Record, FormatError> {
     if crc32fast::hash(&body) != u32::from_le_bytes(*checksum) {
         return Err(FormatError::Corrupt("its checksum does not match".into()));
     }
-    let corrupt = |error: rmp_serde::decode::Error| {
-        FormatError::Corrupt(error.to_string().escape_debug().take(200).collect())
-    };
-    let mut weigher = rmp_serde::Deserializer::from_read_ref(&body);
+    Ok(body)
+}
+
+fn corrupt(error: rmp_serde::decode::Error) -> FormatError {
+    FormatError::Corrupt(error.to_string().escape_debug().take(200).collect())
+}
+
+/// Refuses the first `count` values if they would take too much memory or stack.
+fn weigh(bytes: &[u8], count: usize) -> Result<(), FormatError> {
+    let mut weigher = rmp_serde::Deserializer::from_read_ref(bytes);
     weigher.set_max_depth(16);
-    if Weight::deserialize(&mut weigher).map_err(corrupt)?.0 > MAX_DECODED_BYTES {
-        return Err(FormatError::Oversized);
+    let weights = (0..count).map(|_| Weight::deserialize(&mut weigher).map(|weight| weight.0));
+    match weights.sum::<Result<u64, _>>().map_err(corrupt)? {
+        ..=MAX_DECODED_BYTES => Ok(()),
+        _ => Err(FormatError::Oversized),
     }
-    let record = rmp_serde::from_slice(&body).map_err(corrupt)?;
+}
+
+fn checked(record: Record) -> Result<Record, FormatError> {
     if !references_hold(&record) {
         return Err(FormatError::Corrupt("it refers to something that is missing".into()));
     }
@@ -109,6 +144,7 @@ fn references_hold(record: &Record) -> bool {
     let holders = record.failures.iter().flat_map(|failure| &failure.holders);
     let mut callsites = (record.failures.iter().map(|failure| failure.callsite))
         .chain(holders.map(|holder| holder.callsite))
+        .chain(record.failures.iter().flat_map(|own| &own.map).filter_map(|own| own.callsite))
         .chain(usages.clone().filter_map(|usage| Some(usage.peak?.callsite)));
 
     modules.all(|module| usize::from(module.0) < record.modules.len())
@@ -142,6 +178,8 @@ mod tests {
     #[test]
     fn round_trip() {
         assert_eq!(decode(&encode(&sample()).unwrap()[..]).unwrap(), sample());
+        let outline = decode_outline(&encode(&sample()).unwrap()[..]).unwrap();
+        assert_eq!(outline, Record { callsites: vec![], ..sample() });
     }
 
     #[test]

@@ -37,3 +37,8 @@ fn start_ticks(process: &str) -> Option<u64> {
     let (state, threads) = (*fields.first()?, *fields.get(17)?);
     fields.get(19).filter(|_| state != "Z" || threads != "1")?.parse().ok()
 }
+
+/// The name of this machine.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

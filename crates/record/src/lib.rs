@@ -3,19 +3,23 @@
 
 pub mod format;
 mod identity;
+pub mod job;
+pub mod label;
 mod lighten;
 mod model;
 mod prune;
+mod rank;
 mod stack;
 pub mod store;
 mod tensorflow;
 mod usage;
 mod weigh;
 
-pub use identity::Identity;
+pub use identity::{Identity, host_name};
 pub use lighten::thin;
 pub use model::*;
 pub use prune::prune;
+pub use rank::Rank;
 pub use stack::*;
 pub use tensorflow::*;
 pub use usage::*;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     BySource, Definition, Failure, Identity, LabelId, Module, NativeFrame, PythonFrame,
-    PythonFrameId, Stack, Stage, Symbol, Tensor, Trace, Usage,
+    PythonFrameId, Rank, Stack, Stage, Symbol, Tensor, Trace, Usage,
 };
 
 /// The most periods that a run's axis has.
@@ -57,6 +57,21 @@ pub struct Process {
     /// `None` if it ended as usual, or is not known to have ended.
     #[serde(default)]
     pub fate: Option<Fate>,
+    /// The machine's name.
+    #[serde(default)]
+    pub host: Option<String>,
+    #[serde(default)]
+    pub rank: Option<Rank>,
+    /// What a rank found as it ended, so that a large job is merged without judging each again.
+    #[serde(default)]
+    pub gist: Option<Gist>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gist {
+    pub verdict: String,
+    /// A phrase for each finding, which is the same in every rank that has it.
+    pub findings: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -177,6 +192,15 @@ impl Process {
     /// `None` if that cannot be known from here.
     pub fn is_running(&self) -> Option<bool> {
         self.identity.as_ref()?.is_running(self.pid)
+    }
+
+    /// When its record was written.
+    pub fn saved_unix_ns(&self) -> u64 {
+        self.started_unix_ns.saturating_add(self.elapsed_ns)
+    }
+
+    pub fn rank_index(&self) -> Option<u32> {
+        self.rank.as_ref().map(|rank| rank.index)
     }
 }
 

@@ -1,11 +1,15 @@
 //! Removes old runs, and nothing else.
 
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
-use crate::format;
 use crate::store::{self, PARTIAL_EXTENSION};
+
+/// One job may have more ranks than the folder keeps runs, and a process on another machine may
+/// be running. Such runs stay for this long after they were last saved to.
+const GRACE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Keeps the newest `kept` runs in a `GPUMEM_DIR`. An older one stays too if it is someone else's,
 /// is still running, or has been renamed or added to.
@@ -16,11 +20,13 @@ pub fn prune(dir: &Path, kept: usize) {
             run.symlink_metadata().ok().filter(|about| about.is_dir() && about.uid() == user)?;
         Some((about.modified().ok()?, run))
     });
-    let mut runs: Vec<_> = dated.collect();
+    let is_recent = |written: SystemTime| written.elapsed().map_or(true, |age| age < GRACE);
+    let mut runs: Vec<_> =
+        dated.filter(|(written, run)| !(has_ranks_name(run) && is_recent(*written))).collect();
     runs.sort_unstable();
-    for (_, run) in &runs[..runs.len().saturating_sub(kept)] {
+    for (written, run) in &runs[..runs.len().saturating_sub(kept)] {
         let files = store::list(run);
-        if !files.is_empty() && files.iter().all(|file| is_done_with(file)) {
+        if !files.is_empty() && files.iter().all(|file| is_done_with(file, is_recent(*written))) {
             files.iter().for_each(|file| drop(fs::remove_file(file)));
             let _ = fs::remove_dir(run);
         }
@@ -37,7 +43,13 @@ fn has_runs_name(run: &Path) -> bool {
     matches!(name.rsplitn(3, '-').collect::<Vec<_>>()[..], [random, pid, _] if random.len() == 4 && is_hex(random) && is_hex(pid))
 }
 
-fn is_done_with(file: &Path) -> bool {
+/// `NAME-HOST-rankN-PID-XXXX`.
+fn has_ranks_name(run: &Path) -> bool {
+    let name = run.file_name().unwrap_or_default().to_string_lossy();
+    name.rsplit('-').nth(2).and_then(|word| word.strip_prefix("rank")).is_some_and(is_hex)
+}
+
+fn is_done_with(file: &Path, is_recent: bool) -> bool {
     let stem = file.file_stem().unwrap_or_default().to_string_lossy();
     let has_records_name =
         stem.split_once('-').is_some_and(|(pid, start)| is_hex(pid) && is_hex(start));
@@ -45,8 +57,10 @@ fn is_done_with(file: &Path) -> bool {
         return false;
     }
     let is_over = || {
-        let process = format::decode(File::open(file).ok()?).ok()?.process;
-        Some(process.has_ended || process.is_running() != Some(true))
+        let process = store::read_outline(file).ok()?.process;
+        let is_elsewhere = || process.host.is_some() && process.is_running().is_none();
+        let is_spared = process.rank.is_some() || !process.has_ended && is_elsewhere();
+        Some((process.has_ended || process.is_running() != Some(true)) && !(is_recent && is_spared))
     };
     file.extension().is_some_and(|ending| ending == PARTIAL_EXTENSION)
         || store::is_record(file) && is_over() == Some(true)
@@ -54,7 +68,7 @@ fn is_done_with(file: &Path) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::time::{Duration, SystemTime};
+    use std::fs::File;
 
     use super::*;
     use crate::{Identity, Record};

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use rustix::fs::{Dir, Mode, OFlags};
 
@@ -15,11 +16,13 @@ use crate::format::{self, FormatError};
 const EXTENSION: &str = "gpumem";
 pub(crate) const PARTIAL_EXTENSION: &str = "partial";
 
-/// The records of one run.
-#[derive(Debug)]
+/// The records of one run, or of one job's ranks.
+#[derive(Debug, Default)]
 pub struct Run {
     pub path: PathBuf,
     pub records: Vec<Record>,
+    /// The records of a large job that were read only as far as their totals.
+    pub outlines: Vec<Record>,
     /// Files that were there but could not be read.
     pub unreadable: Vec<LoadError>,
 }
@@ -58,41 +61,62 @@ pub fn save(run: &Path, record: &Record) -> io::Result<PathBuf> {
     written.map(|()| path)
 }
 
+impl Run {
+    pub fn of(path: PathBuf, records: Vec<Record>) -> Self {
+        Self { path, records, ..Self::default() }
+    }
+
+    /// An error if not one record could be read.
+    pub fn or_error(mut self) -> Result<Self, LoadError> {
+        match self.records.is_empty() {
+            true => Err(self.unreadable.pop().unwrap_or(LoadError::NoRun(self.path))),
+            false => Ok(self),
+        }
+    }
+
+    /// Reads files into it, and keeps its records in the order in which they started.
+    pub fn read<'a>(&mut self, files: impl IntoIterator<Item = &'a PathBuf>) {
+        for file in files {
+            match read(file, format::decode) {
+                Ok(record) => self.records.push(record),
+                Err(error) => self.unreadable.push(error),
+            }
+        }
+        self.records.sort_by_key(|record| record.process.started_unix_ns);
+    }
+}
+
 /// Loads a record file, a run's folder, or the newest run in a `GPUMEM_DIR`.
 pub fn load(path: &Path) -> Result<Run, LoadError> {
+    let mut run = Run::of(locate(path)?, Vec::new());
+    run.read(&if run.path.is_dir() { record_files(&run.path) } else { vec![path.into()] });
+    run.or_error()
+}
+
+/// The path itself, unless it is a `GPUMEM_DIR`.
+pub fn locate(path: &Path) -> Result<PathBuf, LoadError> {
     let unreadable = |error: io::Error| LoadError::Unreadable(path.into(), error.into());
-    if !fs::metadata(path).map_err(unreadable)?.is_dir() {
-        return Ok(Run { path: path.into(), records: vec![read(path)?], unreadable: vec![] });
+    if !fs::metadata(path).map_err(unreadable)?.is_dir() || !record_files(path).is_empty() {
+        return Ok(path.into());
     }
-    let folder = if record_files(path).is_empty() {
-        newest_run(path).map_err(unreadable)?.ok_or_else(|| LoadError::NoRun(path.into()))?
-    } else {
-        path.into()
-    };
-    let mut run = load_folder(folder);
-    if run.records.is_empty() {
-        return Err(run.unreadable.pop().unwrap_or(LoadError::NoRun(run.path)));
-    }
-    Ok(run)
+    newest_run(path).map_err(unreadable)?.ok_or_else(|| LoadError::NoRun(path.into()))
 }
 
 /// Loads whatever a run's folder holds, which may be nothing.
 pub fn load_folder(path: PathBuf) -> Run {
-    let mut run = Run { path, records: vec![], unreadable: vec![] };
-    for file in record_files(&run.path) {
-        match read(&file) {
-            Ok(record) => run.records.push(record),
-            Err(error) => run.unreadable.push(error),
-        }
-    }
-    run.records.sort_by_key(|record| record.process.started_unix_ns);
+    let mut run = Run::of(path, Vec::new());
+    run.read(&record_files(&run.path));
     run
 }
 
-fn read(path: &Path) -> Result<Record, LoadError> {
+pub fn read_outline(path: &Path) -> Result<Record, LoadError> {
+    read(path, format::decode_outline)
+}
+
+fn read(path: &Path, decode: fn(File) -> Result<Record, FormatError>) -> Result<Record, LoadError> {
     File::open(path)
         .map_err(FormatError::from)
-        .and_then(format::decode)
+        .and_then(decode)
         .map_err(|error| LoadError::Unreadable(path.into(), error))
 }
 
@@ -111,25 +135,23 @@ pub fn list(folder: &Path) -> Vec<PathBuf> {
     entries.map(|entry| folder.join(OsStr::from_bytes(entry.file_name().to_bytes()))).collect()
 }
 
-fn record_files(folder: &Path) -> Vec<PathBuf> {
+pub fn record_files(folder: &Path) -> Vec<PathBuf> {
     list(folder).into_iter().filter(|path| is_record(path)).collect()
 }
 
 /// The run that was written to last.
 fn newest_run(dir: &Path) -> io::Result<Option<PathBuf>> {
-    let runs = fs::read_dir(dir)?.flatten().filter_map(|entry| {
-        let files = record_files(&entry.path());
-        let written =
-            files.iter().filter_map(|file| file.metadata().ok()?.modified().ok()).max()?;
-        Some((written, entry.path()))
-    });
-    Ok(runs.max().map(|(_, path)| path))
+    let runs = fs::read_dir(dir)?.flatten().map(|entry| entry.path());
+    Ok(runs.filter_map(|run| Some((written(&run)?, run))).max().map(|(_, run)| run))
+}
+
+/// When a run was last saved to.
+pub(crate) fn written(run: &Path) -> Option<SystemTime> {
+    record_files(run).iter().filter_map(|file| file.metadata().ok()?.modified().ok()).max()
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::SystemTime;
-
     use super::*;
 
     fn record(pid: u32) -> Record {

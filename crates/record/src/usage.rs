@@ -167,6 +167,20 @@ pub struct Failure {
     /// No request failed: the process was killed with `bytes` resident, and `callsite` held the most.
     #[serde(default)]
     pub is_kill: bool,
+    /// The slabs or the pool that had no room, in the order of their addresses.
+    #[serde(default)]
+    pub map: Vec<Stretch>,
+}
+
+/// A block, a hole, or several neighbours that are each too small to show.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stretch {
+    pub bytes: u64,
+    pub free_bytes: u64,
+    /// That of its largest block.
+    pub callsite: Option<u32>,
+    /// It does not adjoin the stretch before it.
+    pub starts_slab: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gpumem_record::Space;
 
 use crate::words::{self, size};
-use crate::{Report, Verdict};
+use crate::{Report, Verdict, ranks};
 
 #[derive(Clone, Copy, Default)]
 pub struct Thresholds {
@@ -26,16 +26,22 @@ impl Report<'_> {
         if self.verdict <= Verdict::Leaked {
             reasons.push(self.headline().trim_start_matches("gpumem: ").to_owned());
         }
-        let mut growths = BTreeMap::<Space, u64>::new();
-        for (line, figures) in self.lines() {
-            let bytes = growths.entry(line.space).or_default();
-            *bytes = bytes.saturating_add(figures.growth_bytes);
+        let mut growths = BTreeMap::<_, u64>::new();
+        for row in self.rows() {
+            let bytes = growths.entry((row.rank, row.line.space)).or_default();
+            *bytes = bytes.saturating_add(row.figures.growth_bytes);
         }
-        for (&space, joint) in &self.spaces {
-            let growth_bytes = growths.get(&space).copied().unwrap_or(0);
+        let mut worst = BTreeMap::<Space, [u64; 2]>::new();
+        for own in self.holdings() {
+            let [growth_bytes, peak_bytes] = worst.entry(own.space).or_default();
+            *growth_bytes =
+                growths.get(&(own.rank, own.space)).map_or(0, |&bytes| bytes).max(*growth_bytes);
+            *peak_bytes = own.peak_bytes.max(*peak_bytes);
+        }
+        for (space, [growth_bytes, peak_bytes]) in worst {
             let figures = [
                 ("growth", growth_bytes, thresholds.growth_bytes),
-                ("peak", joint.totals.peak_bytes, thresholds.peak_bytes),
+                ("peak", peak_bytes, thresholds.peak_bytes),
             ];
             for (name, bytes, most_bytes) in figures {
                 reasons.extend(most_bytes.filter(|&most| bytes > most).map(|most| {
@@ -47,11 +53,16 @@ impl Report<'_> {
                 }));
             }
         }
-        let is_cut_short = self.records.first().is_some_and(|record| !record.process.has_ended);
+        let ranks = self.ranks.iter().map(|member| member.records[0]);
+        let mut firsts = self.records.first().copied().into_iter().chain(ranks);
+        let is_cut_short = firsts.any(|record| !record.process.has_ended);
         match () {
             _ if !reasons.is_empty() => Judgement::Fails(reasons),
             _ if self.is_partial => {
                 Judgement::Unknown("some of the run's records cannot be read".into())
+            }
+            _ if ranks::missing(&self.ranks) > 0 => {
+                Judgement::Unknown("some of the job's ranks left no record".into())
             }
             _ if is_cut_short => Judgement::Unknown("the process has not exited".into()),
             _ if self.verdict == Verdict::Inconclusive => {

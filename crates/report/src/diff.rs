@@ -63,7 +63,8 @@ impl Diff {
                 change(|own| own.growth_bytes),
                 change(|own| own.live_bytes),
             ];
-            lines.push(row([peak, growth, live, words::space(line.space), name(line)]));
+            let name = words::fit(&words::inert(&line.name()), NAME_COLUMNS);
+            lines.push(row([peak, growth, live, words::space(line.space), name]));
         }
         if let hidden @ 1.. = self.changes.len().saturating_sub(MAX_ROWS) {
             lines.push(format!("and {} with --format json", count(hidden as f64, "more line")));
@@ -83,14 +84,4 @@ impl Diff {
             json!({ "schema": 1, "before": before, "after": after, "changes": Value::from_iter(changes) })
         )
     }
-}
-
-fn name(line: &Line) -> String {
-    let function = words::short_function(line.function.as_deref().unwrap_or_default());
-    let name = match (&line.file, line.line) {
-        (Some(file), Some(number)) => format!("{file}:{number} in {function}"),
-        (Some(file), None) => format!("{function} in {file}"),
-        (None, _) => "an unknown stack".into(),
-    };
-    words::fit(&words::inert(&name), NAME_COLUMNS)
 }

@@ -17,7 +17,7 @@ const MAX_HOLDERS: usize = 512;
 /// Works out whether an unfinished record's process is gone, and enters a kill as a failure.
 pub(crate) fn settle(record: &mut Record) {
     let process = &record.process;
-    let saved = Duration::from_nanos(process.started_unix_ns.saturating_add(process.elapsed_ns));
+    let saved = Duration::from_nanos(process.saved_unix_ns());
     let is_silent = SystemTime::UNIX_EPOCH.elapsed().is_ok_and(|now| now > saved + SILENCE);
     let is_near = is_near_limit(record);
     let is_gone = process

@@ -1,14 +1,17 @@
 //! Findings: a group in one space, with what is wrong with it.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use gpumem_record::{Moment, Record, Space};
 use serde::Serialize;
 
 use crate::blame::Culprit;
 use crate::failure::Shortage;
+use crate::lines::Line;
 use crate::parts::Part;
 use crate::site::Site;
+use crate::words;
 
 /// Sampling errors are stated as this many standard deviations.
 const ERROR_DEVIATIONS: f64 = 3.0;
@@ -26,6 +29,27 @@ pub enum Verdict {
     Inconclusive,
 }
 
+impl Verdict {
+    pub const ALL: [Self; 7] = [
+        Self::OutOfMemory,
+        Self::Growing,
+        Self::Leaked,
+        Self::Retained,
+        Self::Spike,
+        Self::Steady,
+        Self::Inconclusive,
+    ];
+
+    pub fn name(self) -> &'static str {
+        ["out-of-memory", "growing", "leaked", "retained", "spike", "steady", "inconclusive"]
+            [self as usize]
+    }
+
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|verdict| verdict.name() == name)
+    }
+}
+
 pub(crate) struct Finding<'a> {
     pub kind: Verdict,
     pub space: Space,
@@ -34,6 +58,8 @@ pub(crate) struct Finding<'a> {
     pub variance: f64,
     pub blocks: f64,
     pub pids: Vec<u32>,
+    /// The ranks that have it, if the run is a job's. The figures are those of `record`'s rank.
+    pub ranks: Vec<u32>,
     pub record: &'a Record,
     /// The group's callsites, heaviest first. There are none if no allocation call is to blame.
     pub sites: Vec<Site<'a>>,
@@ -72,9 +98,9 @@ pub(crate) fn error_bytes(variance: f64) -> f64 {
 
 /// Joins findings that several processes share, and puts the most serious first.
 pub(crate) fn merge_and_rank(mut findings: Vec<Finding>) -> Vec<Finding> {
-    findings.sort_by_key(|finding| (finding.identity(), Reverse(finding.bytes)));
+    findings.sort_by_key(|finding| (finding.rank(), finding.identity(), Reverse(finding.bytes)));
     findings.dedup_by(|lighter, kept| {
-        let same = lighter.identity() == kept.identity();
+        let same = (lighter.rank(), lighter.identity()) == (kept.rank(), kept.identity());
         // Each process's failed request is a figure of its own.
         if same && kept.kind != Verdict::OutOfMemory {
             kept.bytes = kept.bytes.saturating_add(lighter.bytes);
@@ -88,6 +114,12 @@ pub(crate) fn merge_and_rank(mut findings: Vec<Finding>) -> Vec<Finding> {
             kept.pids.dedup();
         }
         same
+    });
+    // Each rank has its own memory to fill, so the heaviest stands for all.
+    findings.sort_by_cached_key(|own| (own.rank().map(|_| own.phrase()), Reverse(own.bytes)));
+    let mut heaviest = BTreeMap::new();
+    findings.retain(|own| {
+        own.rank().is_none_or(|rank| *heaviest.entry(own.phrase()).or_insert(rank) == rank)
     });
     // On the host, memory with no call to blame often follows from memory that has one.
     let is_vague = |finding: &Finding| finding.space == Space::Host && finding.sites.is_empty();
@@ -114,6 +146,7 @@ impl<'a> Finding<'a> {
             variance: 0.0,
             blocks: 0.0,
             pids: vec![record.process.pid],
+            ranks: Vec::new(),
             record,
             sites: Vec::new(),
             part: None,
@@ -139,6 +172,28 @@ impl<'a> Finding<'a> {
             Detail::None | Detail::Retained { .. } => None,
         };
         self.site().into_iter().chain(other).chain(self.shares.iter().map(|share| &share.sites[0]))
+    }
+
+    pub fn rank(&self) -> Option<u32> {
+        self.record.process.rank_index()
+    }
+
+    /// Whether it competes with another for the same memory.
+    pub fn shares_room_with(&self, other: &Self) -> bool {
+        (self.space, self.rank()) == (other.space, other.rank())
+    }
+
+    /// It leaves out the device's number and the file's folder, which differ between ranks.
+    pub fn phrase(&self) -> String {
+        let space = match self.space {
+            Space::Device(_) | Space::Managed(_) => "on the GPU".into(),
+            space => words::in_space(space),
+        };
+        let place = match (self.site(), self.part) {
+            (Some(site), _) => format!(", at {}", Line::of(site).name()),
+            (None, part) => part.map(|part| format!(", in {}", part.name())).unwrap_or_default(),
+        };
+        format!("{} {space}{place}", self.kind.name())
     }
 
     fn identity(&self) -> (Verdict, Space, Option<Part>, Culprit<'a>) {

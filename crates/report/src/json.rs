@@ -6,17 +6,24 @@ use serde_json::{Map, Value, json};
 use crate::blame::Frame;
 use crate::finding::{Detail, Finding, Share, Verdict, error_bytes};
 use crate::processes::Joint;
+use crate::ranks::{self, Member};
 use crate::site::{self, Site};
-use crate::{Report, advice, parts, pool, steps, words};
+use crate::{Report, advice, parts, pool, steps, view, words};
 
 const SCHEMA: u32 = 1;
 
 impl Report<'_> {
     pub fn to_json(&self) -> String {
+        format!("{:#}\n", self.to_value())
+    }
+
+    pub fn to_value(&self) -> Value {
         let processes = self.records.iter().map(|record| {
             json!({
                 "pid": record.process.pid,
                 "name": record.process.name,
+                "host": record.process.host,
+                "rank": record.process.rank_index(),
                 "seconds": record.process.elapsed_ns as f64 / 1e9,
                 "ended": record.process.has_ended,
                 "fate": record.process.fate.map(|fate| match fate {
@@ -35,15 +42,16 @@ impl Report<'_> {
                 "step_unit": steps::source(record).map(steps::unit),
             })
         });
-        let report = json!({
+        json!({
             "schema": SCHEMA,
             "verdict": self.verdict,
             "findings": Value::from_iter(self.findings.iter().map(|finding| self.finding(finding))),
             "spaces": Value::from_iter(self.spaces.iter().map(|(&space, joint)| figures(space, joint))),
             "processes": Value::from_iter(processes),
+            "ranks": Value::from_iter(self.ranks.iter().map(member)),
+            "odd_ranks": Value::from_iter(ranks::odd_ones(&self.ranks).iter().map(|own| own.rank.index)),
             "notes": self.notes,
-        });
-        format!("{report:#}\n")
+        })
     }
 
     fn finding(&self, finding: &Finding) -> Value {
@@ -65,6 +73,9 @@ impl Report<'_> {
             "bound": outlook.and_then(|outlook| outlook.room).map(|(_, kind)| bound(kind)),
             "advice": advice::on(finding),
             "pids": finding.pids,
+            "rank": finding.rank(),
+            "host": finding.record.process.host,
+            "ranks": finding.ranks,
             "stack": Value::from_iter(site.into_iter().flat_map(Site::frames).map(frame)),
             "contributors": Value::from_iter(finding.shares.iter().map(share)),
         });
@@ -79,6 +90,18 @@ impl Report<'_> {
         }
         fields
     }
+}
+
+fn member(member: &Member) -> Value {
+    json!({
+        "rank": member.rank.index,
+        "task": member.rank.task,
+        "host": member.host(),
+        "verdict": member.verdict,
+        "peak_rss_bytes": member.peaks[0],
+        "peak_device_bytes": member.peaks[1],
+        "differences": member.differences,
+    })
 }
 
 fn figures(of: Space, joint: &Joint) -> Value {
@@ -200,16 +223,11 @@ fn frame(frame: Frame) -> Value {
 }
 
 pub(crate) fn space(space: Space) -> Value {
-    let (name, device) = match space {
-        Space::Device(device) => ("device", Some(device)),
-        Space::Managed(device) => ("managed", Some(device)),
-        Space::Pinned => ("pinned", None),
-        Space::Host => ("host", None),
-    };
+    let (name, device) = view::space_key(space);
     json!({ "space": name, "device": device })
 }
 
-fn bound(bound: Bound) -> &'static str {
+pub(crate) fn bound(bound: Bound) -> &'static str {
     match bound {
         Bound::Device => "device",
         Bound::Cgroup => "cgroup",

@@ -6,6 +6,7 @@ mod check;
 mod diff;
 mod failure;
 mod fate;
+mod file;
 mod finding;
 mod group;
 mod growing;
@@ -13,12 +14,14 @@ mod growth;
 mod json;
 mod leak;
 mod lines;
+mod load;
 mod names;
 mod notes;
 mod parts;
 mod pipeline;
 mod pool;
 mod processes;
+mod ranks;
 mod retained;
 mod series;
 mod site;
@@ -28,6 +31,7 @@ mod subject;
 mod suppress;
 mod symbols;
 mod text;
+pub mod view;
 mod words;
 
 use std::collections::BTreeMap;
@@ -37,20 +41,29 @@ use gpumem_record::{Bound, Record, Space};
 
 pub use check::{Judgement, Thresholds};
 pub use diff::Diff;
+pub use file::write_report;
 pub use finding::Verdict;
 use finding::{Finding, Rate};
-pub use names::{resolve_names, resolve_unfinished};
+pub use lines::{Figures, Line, Row};
+pub use load::load;
+pub use names::{resolve_every_frame, resolve_names, resolve_unfinished};
 use processes::Joint;
+use ranks::Member;
 use subject::Subject;
 use suppress::Patterns;
-pub use words::{inert, size};
+pub use text::Prose;
+pub use words::{duration, inert, size, space as space_name};
 
 /// The analysis of one run.
 pub struct Report<'a> {
     pub verdict: Verdict,
     /// Ranked, most serious first.
     findings: Vec<Finding<'a>>,
+    /// Those of the first record's rank, if the run is a job's.
     spaces: BTreeMap<Space, Joint<'a>>,
+    /// Empty unless there are several.
+    ranks: Vec<Member<'a>>,
+    outlines: &'a [Record],
     notes: Vec<String>,
     /// The processes that were judged.
     records: Vec<&'a Record>,
@@ -69,22 +82,50 @@ impl<'a> Report<'a> {
     /// Analyses a run whose records have been through [`resolve_names`].
     pub fn new(run: &'a Run) -> Self {
         let is_judged = |record: &&Record| !processes::is_helper(record, &run.records);
-        let records: Vec<_> = run.records.iter().filter(is_judged).collect();
         let mut patterns = Patterns::of(&run.records);
-        let subjects: Vec<_> =
-            records.iter().map(|record| Subject::new(record, &mut patterns)).collect();
-        let findings =
-            finding::merge_and_rank(subjects.iter().flat_map(Subject::findings).collect());
+        let judged = run.records.iter().filter(is_judged);
+        let mut subjects: Vec<_> =
+            judged.map(|record| Subject::new(record, &mut patterns)).collect();
+        let findings: Vec<_> = subjects.iter().map(Subject::findings).collect();
+        let gist = |record: &Record| {
+            let mut own = subjects.iter().zip(&findings);
+            let own = own.find(|(subject, _)| std::ptr::eq(subject.record, record));
+            own.map(|(subject, own)| subject.gist(own)).or_else(|| record.process.gist.clone())
+        };
+        let outlines = run.outlines.iter().filter(|own| !processes::is_helper(own, &run.outlines));
+        let mut ranks = ranks::compare(subjects.iter().map(|own| own.record).chain(outlines), gist);
+        if ranks.len() < 2 {
+            ranks.clear();
+        }
+        let mut findings = finding::merge_and_rank(findings.into_iter().flatten().collect());
+        for finding in &mut findings {
+            let phrase = finding.phrase();
+            let holders = ranks.iter().filter(|member| member.findings.contains(&phrase));
+            finding.ranks = holders.map(|member| member.rank.index).collect();
+        }
         let verdict = match findings.first() {
             Some(finding) => finding.kind,
             None if subjects.iter().any(Subject::repeats_work) => Verdict::Steady,
             None => Verdict::Inconclusive,
         };
-        let notes = notes::about(run, &subjects, &patterns);
+
+        // A job's report is about the rank of its top finding, or else the one that differs.
+        let candidates = ranks::odd_ones(&ranks).into_iter().chain(&ranks);
+        let mut candidates = (findings.first().map(Finding::rank).into_iter())
+            .chain(candidates.map(|member| Some(member.rank.index)));
+        let rank_of = |subject: &Subject| subject.record.process.rank_index();
+        let focus = candidates.find(|&rank| subjects.iter().any(|own| rank_of(own) == rank));
+        let is_in_focus = |subject: &Subject| ranks.is_empty() || Some(rank_of(subject)) == focus;
+        subjects.sort_by_key(|subject| !is_in_focus(subject));
+        let records: Vec<_> = subjects.iter().map(|subject| subject.record).collect();
+        let spaces = processes::joint(&records[..subjects.partition_point(is_in_focus)]);
+        let notes = notes::about(run, &subjects, &ranks, &patterns);
         Self {
             verdict,
             findings,
-            spaces: processes::joint(&records),
+            spaces,
+            ranks,
+            outlines: &run.outlines,
             notes,
             records,
             subjects,
@@ -92,8 +133,15 @@ impl<'a> Report<'a> {
         }
     }
 
+    /// Whether a process may yet save a newer record.
+    pub fn is_running(&self) -> bool {
+        let mut processes =
+            self.records.iter().copied().chain(self.outlines).map(|own| &own.process);
+        processes.any(|process| !process.has_ended && process.fate.is_none())
+    }
+
     fn outlook(&self, finding: &Finding) -> Outlook {
-        let alike = |other: &&Finding| other.space == finding.space;
+        let alike = |other: &&Finding| other.shares_room_with(finding);
         let rate = self
             .findings
             .iter()

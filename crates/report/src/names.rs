@@ -1,11 +1,12 @@
 //! Puts function names and source lines into a record, for the frames that a report can show.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 
 use gpumem_record::store::Run;
-use gpumem_record::{Caller, Callsite, FilePath, NativeFrame, Record};
+use gpumem_record::{Caller, Callsite, FilePath, Module, NativeFrame, Record};
 
 use crate::blame::Frame;
 use crate::subject::Subject;
@@ -13,6 +14,8 @@ use crate::suppress::Patterns;
 use crate::{fate, symbols};
 
 const MAX_SOURCE_BYTES: u64 = 16 << 20;
+/// Besides those of findings, this many of the lines that held the most keep their text.
+const MAX_TABLE_LINES: usize = 100;
 const MAX_LINE_CHARS: usize = 400;
 /// A callsite with a Python line is placed in a pipeline only if it held this much.
 const WEIGHTY_BYTES: u64 = 1 << 20;
@@ -34,14 +37,24 @@ pub fn resolve_names(record: &mut Record) {
     let sites = record.callsites.iter().filter(needs_names).chain(failed);
     add_symbols(record, sites.flat_map(|site| &site.stack.native).copied().collect());
 
-    let findings = Subject::new(record, &mut Patterns::of([&*record])).findings();
+    let subject = Subject::new(record, &mut Patterns::of([&*record]));
+    let findings = subject.findings();
+    let gist = record.process.rank.as_ref().map(|_| subject.gist(&findings));
+    let mut groups: Vec<_> = subject.groups.iter().collect();
+    groups.sort_by_cached_key(|group| Reverse(group.series.peak_bytes()));
+    let heaviest = groups.iter().filter_map(|group| group.sites[0].blamed);
+    let heaviest = heaviest.filter(|frame| frame.is_users()).take(MAX_TABLE_LINES);
     let sites = || findings.iter().flat_map(|finding| finding.shown_sites());
     let shown = sites().flat_map(|site| &site.callsite().stack.native).copied().collect();
     let users =
         sites().flat_map(|site| site.frames().filter(|frame| frame.is_users()).chain(site.blamed));
-    let lines: BTreeSet<_> =
-        users.filter_map(Frame::place).map(|(file, line)| (file.clone(), line)).collect();
+    let lines: BTreeSet<_> = users
+        .chain(heaviest)
+        .filter_map(Frame::place)
+        .map(|(file, line)| (file.clone(), line))
+        .collect();
     drop(findings);
+    record.process.gist = gist;
     add_symbols(record, shown);
     for place in lines {
         record
@@ -57,6 +70,38 @@ pub fn resolve_unfinished(run: &mut Run) {
     for record in run.records.iter_mut().filter(|record| !record.process.has_ended) {
         fate::settle(record);
         resolve_names(record);
+    }
+}
+
+/// Names every native frame whose file is on this machine, for formats that show whole stacks.
+pub fn resolve_every_frame(run: &mut Run) {
+    // A job's ranks share their libraries, each of which is searched once.
+    let key = |module: &Module| (module.path.clone(), module.build_id.clone());
+    let unnamed = |record: &Record| -> BTreeSet<NativeFrame> {
+        let frames = record.callsites.iter().flat_map(|site| &site.stack.native);
+        let frames: HashSet<_> = frames.copied().collect();
+        frames.into_iter().filter(|frame| !record.names.symbols.contains_key(frame)).collect()
+    };
+    let wanted: Vec<_> = run.records.iter().map(unnamed).collect();
+    let mut by_module = BTreeMap::<_, (Module, BTreeSet<u64>)>::new();
+    for (record, frames) in run.records.iter().zip(&wanted) {
+        for frame in frames {
+            let module = &record.modules[usize::from(frame.module().0)];
+            let entry = by_module.entry(key(module)).or_insert((module.clone(), BTreeSet::new()));
+            entry.1.insert(frame.address());
+        }
+    }
+    let look_up = |(key, (module, addresses)): (_, (Module, BTreeSet<u64>))| {
+        let addresses = Vec::from_iter(addresses);
+        let found = symbols::look_up(&module, &addresses);
+        (key, BTreeMap::from_iter(addresses.into_iter().zip(found)))
+    };
+    let found: BTreeMap<_, _> = by_module.into_iter().map(look_up).collect();
+    for (record, frames) in run.records.iter_mut().zip(wanted) {
+        for frame in frames {
+            let module = &found[&key(&record.modules[usize::from(frame.module().0)])];
+            record.names.symbols.insert(frame, module[&frame.address()].clone());
+        }
     }
 }
 

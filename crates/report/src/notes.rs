@@ -3,15 +3,31 @@
 use gpumem_record::store::Run;
 use gpumem_record::{Coverage, Gauge, Space};
 
+use crate::ranks::{self, Member};
 use crate::subject::Subject;
 use crate::suppress::Patterns;
-use crate::{fate, growth, words};
+use crate::{fate, growth, processes, words};
 
-pub(crate) fn about(run: &Run, subjects: &[Subject], patterns: &Patterns) -> Vec<String> {
+pub(crate) fn about(
+    run: &Run,
+    subjects: &[Subject],
+    members: &[Member],
+    patterns: &Patterns,
+) -> Vec<String> {
     let coverages = || run.records.iter().map(|record| &record.coverage);
     let any = |test: fn(&Coverage) -> bool| coverages().any(test);
     let total = |count: fn(&Coverage) -> u64| coverages().map(count).fold(0, u64::saturating_add);
     let mut notes = fate::notes(&Vec::from_iter(subjects.iter().map(|subject| subject.record)));
+    if let missing @ 1.. = ranks::missing(members) {
+        notes.push(format!("No record was found for {}.", words::count(missing as f64, "rank")));
+    }
+    let outlined = processes::by_rank(&run.outlines).into_keys().flatten();
+    if let count @ 1.. = outlined.count() {
+        notes.push(format!(
+            "For {}, only the totals and any verdict at exit were read.",
+            words::count(count as f64, "rank")
+        ));
+    }
     if !any(|seen| seen.host_tracked) {
         notes.push("The host was not tracked (GPUMEM_TRACK).".into());
     }

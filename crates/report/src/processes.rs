@@ -20,7 +20,9 @@ pub(crate) struct Joint<'a> {
 pub(crate) fn is_helper(record: &Record, records: &[Record]) -> bool {
     let (seen, process) = (&record.coverage, &record.process);
     let runs_it = |other: &Record| {
-        other.coverage.tensorflow_seen && process.ancestors.contains(&other.process.pid)
+        other.coverage.tensorflow_seen
+            && other.process.host == process.host
+            && process.ancestors.contains(&other.process.pid)
     };
     let is_plain = seen.python.is_none() && !seen.cuda_seen && !seen.tensorflow_seen;
     is_plain
@@ -30,6 +32,16 @@ pub(crate) fn is_helper(record: &Record, records: &[Record]) -> bool {
 }
 
 const HELPERS: &[&str] = &["ptxas", "nvlink", "fatbinary", "cc1", "cc1plus", "ld"];
+
+pub(crate) fn by_rank<'a>(
+    records: impl IntoIterator<Item = &'a Record>,
+) -> BTreeMap<Option<u32>, Vec<&'a Record>> {
+    let mut ranks = BTreeMap::<_, Vec<_>>::new();
+    for record in records {
+        ranks.entry(record.process.rank_index()).or_default().push(record);
+    }
+    ranks
+}
 
 pub(crate) fn joint<'a>(records: &[&'a Record]) -> BTreeMap<Space, Joint<'a>> {
     let mut users = BTreeMap::<_, Vec<_>>::new();

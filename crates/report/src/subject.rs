@@ -1,13 +1,17 @@
 //! One process's record, made ready to be judged.
 
-use gpumem_record::{Gauge, Kind, Record, Space, StepSource};
+use std::cmp::Reverse;
 
-use crate::finding::Finding;
+use gpumem_record::{Gauge, Gist, Kind, Record, Space, StepSource};
+
+use crate::finding::{Finding, Verdict};
 use crate::group::{self, Group};
 use crate::series::{Axis, Series};
 use crate::site::{self, Site};
 use crate::suppress::Patterns;
 use crate::{failure, growing, leak, retained, spike, steps};
+
+const MAX_GIST_FINDINGS: usize = 32;
 
 pub(crate) struct Subject<'a> {
     pub record: &'a Record,
@@ -54,6 +58,16 @@ impl<'a> Subject<'a> {
         findings.extend(retained::find(self));
         findings.extend(calm.into_iter().flat_map(|space| spike::find(self, space)));
         findings
+    }
+
+    /// Sums up its [`Self::findings`].
+    pub fn gist(&self, findings: &[Finding]) -> Gist {
+        let calm = if self.repeats_work() { Verdict::Steady } else { Verdict::Inconclusive };
+        let verdict = findings.iter().map(|finding| finding.kind).min().unwrap_or(calm);
+        let mut ranked: Vec<_> = findings.iter().collect();
+        ranked.sort_by_key(|finding| (finding.kind, Reverse(finding.bytes)));
+        let phrases = ranked.into_iter().take(MAX_GIST_FINDINGS).map(Finding::phrase);
+        Gist { verdict: verdict.name().into(), findings: phrases.collect() }
     }
 
     pub fn groups_in(&self, space: Space) -> impl Iterator<Item = &Group<'a>> + Clone {

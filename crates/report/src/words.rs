@@ -46,14 +46,14 @@ pub(crate) fn rough(amount: f64) -> f64 {
     (amount / unit).round() * unit
 }
 
-pub(crate) fn duration(seconds: f64) -> String {
+pub fn duration(seconds: f64) -> String {
     let units = [(86_400.0, "days"), (3_600.0, "h"), (60.0, "min")];
     let (length, unit) =
         units.into_iter().find(|(length, _)| seconds >= 2.0 * length).unwrap_or((1.0, "s"));
     format!("{} {unit}", number(rough(seconds / length).max(1.0)))
 }
 
-pub(crate) fn space(space: Space) -> String {
+pub fn space(space: Space) -> String {
     match space {
         Space::Device(device) => format!("GPU {device}"),
         Space::Managed(device) => format!("managed {device}"),

@@ -158,3 +158,8 @@ impl Job {
         }
     }
 }
+
+/// The command, with no preload.
+pub fn gpumem() -> Job {
+    Job::new(built("gpumem")).without_preload()
+}

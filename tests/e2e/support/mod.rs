@@ -5,7 +5,7 @@ mod job;
 mod outcome;
 
 pub use build::*;
-pub use job::Job;
+pub use job::{Job, gpumem};
 pub use outcome::{Outcome, assert_at, number, text};
 
 pub const MIB: u64 = 1 << 20;

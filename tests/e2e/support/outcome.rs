@@ -9,7 +9,7 @@ use gpumem_record::{Record, store};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Job, built};
+use super::gpumem;
 
 pub struct Outcome {
     pub status: ExitStatus,
@@ -47,9 +47,15 @@ impl Outcome {
 
     /// The newest run, as `gpumem report` gives it.
     pub fn json(&self) -> Value {
-        let report =
-            Job::new(built("gpumem")).without_preload().args(["report", "--format", "json"]);
+        let report = gpumem().args(["report", "--format", "json"]);
         serde_json::from_str(&report.arg(self.path("gpumem-runs")).run().stdout).unwrap()
+    }
+
+    /// Writes the newest run in a format, and returns the file.
+    pub fn export(&self, format: &str) -> PathBuf {
+        let (file, job) = (self.path(&format!("report.{format}")), gpumem().arg("report"));
+        job.arg(self.path("gpumem-runs")).args(["--format", format, "-o"]).arg(&file).run();
+        file
     }
 
     /// The most that all processes together held of the first shared device.

@@ -8,8 +8,10 @@ use std::time::{Duration, SystemTime};
 
 use gpumem_record::store::{self, Run};
 use gpumem_record::{Fate, Record, Space};
-use gpumem_report::Report;
+use gpumem_report::{Report, write_report};
 use gpumem_settings::{ReportTo, Settings};
+
+use crate::output;
 
 /// File times come from a coarser clock, and perhaps from a file server's.
 const CLOCK_SLACK: Duration = Duration::from_secs(120);
@@ -64,8 +66,9 @@ impl Ending {
         }
         match &settings.report {
             ReportTo::Nowhere => {}
-            ReportTo::File(path) if text.is_empty() || write(path, &text).is_ok() => {}
-            _ => eprint!("{text}"),
+            ReportTo::File(path)
+                if text.is_empty() || write_report(path, &text, self.started).is_ok() => {}
+            _ => output::complain(&text),
         }
     }
 
@@ -117,8 +120,4 @@ impl Ending {
             .for_each(|record| drop(store::save(&run.path, record)));
         Some(Report::new(&run).to_text(Some(&run.path)))
     }
-}
-
-fn write(path: &Path, text: &str) -> std::io::Result<()> {
-    fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| fs::write(path, text))
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsString;
 use std::io::ErrorKind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, ExitCode};
 use std::time::SystemTime;
 
@@ -70,11 +71,13 @@ pub fn run(Arguments { variables: Variables(variables), command }: Arguments) ->
     match relay::run(&mut program, tick) {
         Ok((pid, status)) => {
             let follows_oom_kill = oom_kills.iter().any(|&then| then < aftermath::oom_kills());
-            aftermath::Ending { pid, status, started, follows_oom_kill }.report(&settings);
+            let ending = aftermath::Ending { pid, status, started, follows_oom_kill };
+            // A fault in the report must not change the status.
+            let _ = catch_unwind(AssertUnwindSafe(|| ending.report(&settings)));
             Ok(relay::imitate(status))
         }
         Err(error) => {
-            eprintln!("gpumem: cannot run {name:?}: {error}");
+            crate::output::complain(&format!("gpumem: cannot run {name:?}: {error}\n"));
             // These are the statuses that a shell gives.
             Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
         }

@@ -2,10 +2,12 @@
 
 use std::ffi::c_int;
 use std::io::{self, Read, Write};
+use std::mem;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
-use std::{mem, ptr};
 
 /// The name under which this program runs as a [`Witness`]. It must not match `pkill gpumem`.
 pub const WITNESS_NAME: &str = "signal-witness";
@@ -26,16 +28,31 @@ const NOT_RELAYED: [c_int; 9] = [
     libc::SIGPIPE,
 ];
 
+/// What this process inherited for SIGPIPE. Rust's runtime replaces that before `main`.
+static ON_BROKEN_PIPE: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_BROKEN_PIPE: extern "C" fn() = {
+    extern "C" fn note() {
+        // SAFETY: no handler is involved.
+        ON_BROKEN_PIPE.store(unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) }, Relaxed);
+    }
+    note
+};
+
 /// A process beside the program. A signal that it gets too was sent to everyone, and passing it on
 /// would give the program two.
 struct Witness(Child);
 
 impl Witness {
-    /// It inherits the blocked signals.
-    fn start() -> Option<Self> {
+    /// It has the program's arguments, so that `pkill -f` finds it whenever it finds the program.
+    fn start(program: &Command) -> Option<Self> {
         let mut command = Command::new("/proc/self/exe");
         command
             .arg0(WITNESS_NAME)
+            .arg(program.get_program())
+            .args(program.get_args())
             .env_clear()
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -82,27 +99,37 @@ pub fn run(command: &mut Command, mut tick: impl FnMut()) -> io::Result<(u32, Ex
                 libc::raise(libc::SIGKILL);
             }
             libc::signal(libc::SIGCHLD, on_child);
+            libc::signal(libc::SIGPIPE, ON_BROKEN_PIPE.load(Relaxed));
             set_mask(libc::SIG_SETMASK, &mask);
             Ok(())
         });
     }
     let mut child = command.spawn()?;
-    let mut witness = Witness::start();
+    let mut witness = Witness::start(command);
     loop {
-        match take_signal(&relayed, TICK) {
-            Some(libc::SIGCHLD) => {}
-            Some(signal)
-                if witness.as_mut().and_then(|witness| witness.has_had(signal)) != Some(true) =>
-            {
-                // SAFETY: the child has not been waited for, so the id is still its own.
-                unsafe { libc::kill(child.id() as i32, signal) };
-            }
-            _ => {}
+        if let Some((signal, sender)) =
+            take_signal(&relayed, TICK).filter(|own| own.0 != libc::SIGCHLD)
+        {
+            let was_for_all = witness.as_mut().and_then(|own| own.has_had(signal)) == Some(true);
+            pass_on(signal, sender, child.id() as i32, was_for_all);
         }
         if let Some(status) = child.try_wait()? {
             return Ok((child.id(), status));
         }
         tick();
+    }
+}
+
+fn pass_on(signal: c_int, sender: i32, child: i32, was_for_all: bool) {
+    // SAFETY: these take no pointer. The child has not been waited for, so the id is still its own.
+    unsafe {
+        match (sender == child, was_for_all) {
+            // It was meant for the program's parent.
+            (true, false) if libc::getppid() > 0 => drop(libc::kill(libc::getppid(), signal)),
+            (true, _) => {}
+            (false, true) if libc::getpgid(child) == libc::getpgrp() => {}
+            (false, _) => drop(libc::kill(child, signal)),
+        }
     }
 }
 
@@ -143,8 +170,13 @@ fn set_mask(how: c_int, set: &libc::sigset_t) -> libc::sigset_t {
     old
 }
 
-fn take_signal(set: &libc::sigset_t, patience: Duration) -> Option<c_int> {
+/// The signal, and the process that sent it.
+fn take_signal(set: &libc::sigset_t, patience: Duration) -> Option<(c_int, i32)> {
     let time = libc::timespec { tv_sec: 0, tv_nsec: patience.subsec_nanos().into() };
-    // SAFETY: the set and the time are valid.
-    Some(unsafe { libc::sigtimedwait(set, ptr::null_mut(), &time) }).filter(|&signal| signal > 0)
+    // SAFETY: the set and the time are valid, and all zeros is a valid description of a signal.
+    unsafe {
+        let mut about: libc::siginfo_t = mem::zeroed();
+        let signal = libc::sigtimedwait(set, &mut about, &time);
+        (signal > 0).then(|| (signal, about.si_pid()))
+    }
 }

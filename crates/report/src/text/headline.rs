@@ -8,7 +8,7 @@ use crate::words::{self, count, size};
 use crate::{Report, Verdict, fate, steps};
 
 impl Report<'_> {
-    pub(crate) fn headline(&self) -> String {
+    pub fn headline(&self) -> String {
         let Some(top) = self.findings.first() else {
             if self.verdict == Verdict::Inconclusive {
                 return "gpumem: INCONCLUSIVE  the run was too short to tell: it repeated no work"
@@ -21,8 +21,10 @@ impl Report<'_> {
                 over.unwrap_or_default()
             );
         };
-        let alike =
-            self.findings.iter().filter(|other| (other.kind, other.space) == (top.kind, top.space));
+        let alike = self
+            .findings
+            .iter()
+            .filter(|other| other.kind == top.kind && other.shares_room_with(top));
         let about = if alike.clone().any(|finding| finding.variance > 0.0) { "about " } else { "" };
         let (bytes, space) =
             (size(alike.map(|finding| finding.bytes as f64).sum()), words::in_space(top.space));
@@ -68,7 +70,7 @@ impl Report<'_> {
         }
     }
 
-    fn forecast(&self, top: &Finding, about: &str) -> Option<String> {
+    pub(super) fn forecast(&self, top: &Finding, about: &str) -> Option<String> {
         let outlook = self.outlook(top);
         let per_step = outlook.rate.bytes_per_step.map(|rate| (rate, "step"));
         let (rate, unit) =

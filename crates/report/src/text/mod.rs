@@ -2,9 +2,13 @@
 
 mod headline;
 mod paragraph;
+mod ranks;
 mod table;
+mod warning;
 
 use std::path::Path;
+
+use serde::Serialize;
 
 use crate::Report;
 use crate::words::{self, count};
@@ -14,17 +18,35 @@ const COLUMNS: usize = 100;
 const MAX_NOTES: usize = 4;
 const MAX_FINDINGS: usize = 5;
 
+/// Each list of strings is a list of lines.
+#[derive(Serialize)]
+pub struct Prose {
+    pub headline: String,
+    pub ranks: Vec<String>,
+    pub findings: Vec<Vec<String>>,
+    pub tables: Vec<Vec<String>>,
+    pub notes: Vec<String>,
+}
+
 impl Report<'_> {
     /// `saved` is the run's folder, for the hint on the last line.
     pub fn to_text(&self, saved: Option<&Path>) -> String {
-        let hint = saved
-            .map(|run| format!("More: gpumem report {} --format json", words::shell_word(run)));
-        let closing = [self.table(), self.notes_shown(), hint.iter().cloned().collect()];
+        let job =
+            if self.records.iter().any(|own| own.process.rank.is_some()) { " --job" } else { "" };
+        let hint = saved.map(|run| {
+            format!(
+                "More: gpumem report {}{job} --format html -o report.html",
+                words::shell_word(run)
+            )
+        });
+        let closing =
+            [self.rank_table(), self.table(), self.notes_shown(), hint.iter().cloned().collect()];
         let closing = closing.into_iter().filter(|lines| !lines.is_empty());
         let closing: Vec<_> =
             closing.flat_map(|lines| [String::new()].into_iter().chain(lines)).collect();
 
         let mut lines = vec![self.headline()];
+        lines.extend(self.rank_verdict());
         let mut shown = 0;
         for (rank, finding) in self.findings.iter().take(MAX_FINDINGS).enumerate() {
             let paragraph = paragraph::lines(rank + 1, finding);
@@ -36,11 +58,11 @@ impl Report<'_> {
         }
         if shown < self.findings.len() {
             lines.push(format!(
-                "   and {} in the JSON report",
+                "   and {} in the HTML or JSON report",
                 count((self.findings.len() - shown) as f64, "more finding")
             ));
         }
-        lines.truncate(MAX_LINES - closing.len());
+        lines.truncate(MAX_LINES.saturating_sub(closing.len()).max(1));
         lines.extend(closing);
         // The hint is there to be copied, so it is never cut.
         let fitted = |line: &String| {
@@ -50,7 +72,23 @@ impl Report<'_> {
         lines.iter().map(fitted).collect()
     }
 
-    fn notes_shown(&self) -> Vec<String> {
+    /// The same words with nothing left out or cut, for a page that has room.
+    pub fn to_prose(&self) -> Prose {
+        let findings = self.findings.iter().enumerate();
+        let findings = findings.map(|(rank, own)| paragraph::lines(rank + 1, own).split_off(1));
+        Prose {
+            headline: self.headline(),
+            ranks: self.rank_verdict(),
+            findings: findings.collect(),
+            tables: [self.rank_table(), self.table()]
+                .into_iter()
+                .filter(|own| !own.is_empty())
+                .collect(),
+            notes: self.notes.iter().cloned().chain(self.general_notes()).collect(),
+        }
+    }
+
+    fn general_notes(&self) -> Vec<String> {
         let mut general = Vec::new();
         if self
             .spaces
@@ -59,13 +97,21 @@ impl Report<'_> {
         {
             general.push("~ marks an estimate from samples.".into());
         }
-        if self.records.len() > 1 {
+        if !self.ranks.is_empty() {
+            let rank = self.records[0].process.rank_index();
+            let whose = rank.map_or("the launcher".into(), |rank| format!("rank {rank}"));
+            general.push(format!("The table of spaces is of {whose}."));
+        } else if self.records.len() > 1 {
             general.push(format!(
                 "The table adds up {}, and gives the parts of the largest.",
                 count(self.records.len() as f64, "process")
             ));
         }
-        let mut lines: Vec<String> = Vec::new();
+        general
+    }
+
+    fn notes_shown(&self) -> Vec<String> {
+        let (general, mut lines) = (self.general_notes(), Vec::<String>::new());
         for note in self.notes.iter().chain(&general) {
             match lines.last_mut() {
                 Some(line) if line.len() + note.len() < COLUMNS => *line += &format!(" {note}"),

@@ -84,7 +84,12 @@ fn summary(finding: &Finding) -> String {
         (Verdict::Leaked, _) => format!("{bytes}{error} {space}, {what}, never freed"),
         _ => format!("+{bytes}{error} {space}, {what}, {}", rising(finding)),
     };
-    if finding.pids.len() > 1 {
+    if let ([_, ..], Some(rank)) = (&finding.ranks[..], finding.rank()) {
+        text += &format!(", in rank {rank}");
+        if finding.ranks.len() > 1 {
+            text += &format!(" and {} more", words::number(finding.ranks.len() as f64 - 1.0));
+        }
+    } else if finding.pids.len() > 1 {
         text += &format!(", in {}", count(finding.pids.len() as f64, "process"));
     } else if !finding.record.process.ancestors.is_empty() {
         text += &format!(", in process {}", finding.record.process.pid);
@@ -107,7 +112,7 @@ fn blocks(site: Option<&Site>, blocks: f64) -> String {
 }
 
 /// The blamed line and its text.
-fn line_of(site: &Site, is_inferred: bool) -> String {
+pub(super) fn line_of(site: &Site, is_inferred: bool) -> String {
     let Some(blamed) = site.blamed else { return "at a callsite whose stack is unknown".into() };
     let mark = if site.is_inferred || is_inferred { " (inferred)" } else { "" };
     format!(

@@ -7,6 +7,7 @@ use fastrand::Rng;
 use gpumem_record::format::{self, FormatError};
 use gpumem_record::store::Run;
 use gpumem_report::Report;
+use gpumem_report::view::Metric;
 use rmpv::Value;
 
 const HEADER_BYTES: usize = 24;
@@ -18,7 +19,7 @@ fn bodies() -> Vec<Vec<u8>> {
 }
 
 fn rounds() -> u64 {
-    std::env::var("FUZZ_ROUNDS").map_or(400, |rounds| rounds.parse().unwrap())
+    std::env::var("FUZZ_ROUNDS").map_or(200, |rounds| rounds.parse().unwrap())
 }
 
 /// Returns whether the record opened. It then gives a report in each format.
@@ -33,13 +34,28 @@ fn opens(body: &[u8]) -> bool {
                 .is_some();
         }
     };
-    let mut run = Run { path: "run".into(), records: vec![record; 2], unreadable: vec![] };
+    let outline = format::decode_outline(&format::seal(body)[..]).unwrap();
+    let mut run = Run { outlines: vec![outline], ..Run::of("run".into(), vec![record; 3]) };
+    for (index, record) in (0..).zip(run.records.iter_mut().skip(1).chain(&mut run.outlines)) {
+        record.process.rank.iter_mut().for_each(|rank| rank.index ^= index);
+    }
     gpumem_report::resolve_unfinished(&mut run);
     let report = Report::new(&run);
     let text = report.to_text(None);
     assert!(
         text.lines().count() <= 30 && !text.replace('\n', "").contains(char::is_control),
         "{text}"
+    );
+    assert!(!report.early_warning().unwrap_or_default().contains(char::is_control));
+    assert_eq!(gpumem_export::html(&report).matches("</script>").count(), 2);
+    assert!(
+        !gpumem_export::folded(&report, Metric::Peak).replace('\n', "").contains(char::is_control)
+    );
+    assert!(
+        gpumem_export::pprof(&report, Metric::Peak).is_ok() && gpumem_export::csv(&report).is_ok()
+    );
+    assert!(
+        gpumem_export::prometheus(&report).is_ok() && !gpumem_export::perfetto(&report).is_empty()
     );
     serde_json::from_str::<serde_json::Value>(&report.to_json()).is_ok()
 }

@@ -1,0 +1,85 @@
+//! The run that an argument means.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use gpumem_record::job::Survey;
+use gpumem_record::label;
+use gpumem_record::store::Run;
+
+#[derive(clap::Args)]
+pub struct Source {
+    /// A run's folder, one record, a running process's id, or a GPUMEM_DIR, which means its newest
+    /// run and that run's other ranks
+    #[arg(env = "GPUMEM_DIR", default_value = gpumem_settings::DEFAULT_DIR)]
+    run: PathBuf,
+    /// Merge the other ranks of this run's job, from the folders beside it
+    #[arg(long)]
+    job: bool,
+}
+
+impl Source {
+    pub fn new(run: &Path, job: bool) -> Self {
+        Self { run: run.into(), job }
+    }
+
+    /// Puts a process's folder in place of its id, so that it is still found when that has ended.
+    pub fn settle(&mut self) -> Result<()> {
+        let pid = self.run.to_str().and_then(|text| text.parse().ok());
+        if let Some(pid) = pid.filter(|_| !self.run.exists()) {
+            self.run = folder_of(pid)?;
+        }
+        Ok(())
+    }
+
+    pub fn load(&mut self) -> Result<Run> {
+        self.settle()?;
+        Ok(gpumem_report::load(&self.run, self.job)?)
+    }
+}
+
+/// The run of a process, which may have its folder from an ancestor. For a shell or `gpumem run`
+/// it is the run of a descendant.
+fn folder_of(pid: u32) -> Result<PathBuf> {
+    ensure!(parent(pid).is_some(), "there is no run or process called {pid}");
+    let everyone = fs::read_dir("/proc")?.flatten();
+    let everyone = everyone.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let descendants = everyone.filter(|&other| lineage(other).skip(1).any(|above| above == pid));
+    let folders: Vec<_> = lineage(pid).chain(descendants).filter_map(shown_folder).collect();
+    let holds_it = |folder: &&PathBuf| {
+        Survey::of(folder).outlines.iter().any(|(_, outline)| {
+            let process = &outline.process;
+            (process.pid == pid || process.lineage.contains(&pid))
+                && process.is_running() == Some(true)
+        })
+    };
+    match (BTreeSet::from_iter(&folders).into_iter().find(holds_it), folders.first()) {
+        (Some(folder), _) => Ok(folder.clone()),
+        (None, Some(_)) => {
+            bail!("process {pid} has saved no record yet, or runs with GPUMEM_DIR=none")
+        }
+        (None, None) => bail!("process {pid} is not under gpumem, or is another user's"),
+    }
+}
+
+/// A process and its ancestors.
+fn lineage(pid: u32) -> impl Iterator<Item = u32> {
+    std::iter::successors(Some(pid), |&pid| parent(pid).filter(|&parent| parent != 0))
+}
+
+fn parent(pid: u32) -> Option<u32> {
+    let status = read(pid, "status")?;
+    status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+}
+
+fn shown_folder(pid: u32) -> Option<PathBuf> {
+    let (maps, prefix) = (read(pid, "maps")?, format!("/memfd:{}", label::PREFIX));
+    let names = maps.lines().filter_map(|line| line.split_once(&prefix)?.1.split(' ').next());
+    label::folder(names.filter_map(|name| Some(name.split_once('-')?.1)))
+}
+
+fn read(pid: u32, file: &str) -> Option<String> {
+    fs::read(format!("/proc/{pid}/{file}")).ok().map(|bytes| String::from_utf8_lossy(&bytes).into())
+}

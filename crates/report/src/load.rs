@@ -1,0 +1,75 @@
+//! Reads a run, or a job's ranks, ready to be judged.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use gpumem_record::Record;
+use gpumem_record::job::Survey;
+use gpumem_record::store::{self, LoadError, Run};
+
+use crate::ranks::{self, Member};
+use crate::{fate, resolve_unfinished};
+
+/// Ranks are read whole until there are this many, or this many bytes of them.
+const MAX_WHOLE_RANKS: usize = 32;
+const MAX_WHOLE_BYTES: u64 = 16 << 20;
+const MIN_WHOLE_RANKS: usize = 4;
+
+/// Takes a record, a run's folder or a `GPUMEM_DIR`. The last means its newest run and the other
+/// ranks of that run's job, which `with_other_ranks` asks for in the case of a folder.
+pub fn load(path: &Path, with_other_ranks: bool) -> Result<Run, LoadError> {
+    let place = store::locate(path)?;
+    let mut survey = Survey::of(&place);
+    let mut run = match survey.job() {
+        None => store::load(&place)?,
+        Some(_) => {
+            if with_other_ranks || place != path {
+                survey.add_other_ranks(&place);
+            }
+            read_job(place, survey).or_error()?
+        }
+    };
+    resolve_unfinished(&mut run);
+    Ok(run)
+}
+
+fn read_job(path: PathBuf, Survey { mut outlines, unreadable }: Survey) -> Run {
+    outlines.iter_mut().for_each(|(_, outline)| fate::settle(outline));
+    let mut bytes = BTreeMap::<_, u64>::new();
+    for (file, outline) in &outlines {
+        *bytes.entry(outline.process.rank_index()).or_default() +=
+            file.metadata().map_or(0, |about| about.len());
+    }
+    let gist = |record: &Record| record.process.gist.clone();
+    let members = ranks::compare(outlines.iter().map(|(_, outline)| outline), gist);
+    // Launchers have no rank, and come last.
+    let order = by_interest(&members).into_iter().map(Some).chain([None]);
+    let (mut whole, mut sum_bytes) = (BTreeSet::new(), 0);
+    for rank in order {
+        sum_bytes += bytes.get(&rank).copied().unwrap_or(0);
+        let fits = whole.len() < MAX_WHOLE_RANKS && sum_bytes <= MAX_WHOLE_BYTES;
+        whole.extend((fits || whole.len() < MIN_WHOLE_RANKS).then_some(rank));
+    }
+    let (whole, rest): (Vec<_>, Vec<_>) =
+        outlines.into_iter().partition(|(_, own)| whole.contains(&own.process.rank_index()));
+    let outlines = rest.into_iter().map(|(_, outline)| outline).collect();
+    let mut run = Run { path, outlines, unreadable, ..Run::default() };
+    run.read(whole.iter().map(|(file, _)| file));
+    run
+}
+
+/// One rank for each finding comes first, then those that differ, and then those that rose most.
+fn by_interest(members: &[Member]) -> Vec<u32> {
+    let mut members: Vec<_> = members.iter().collect();
+    members.sort_by_cached_key(|own| (own.differences.is_empty(), Reverse(own.rise_bytes())));
+    let mut seen = BTreeSet::new();
+    let mut order: Vec<_> = (members.into_iter())
+        .map(|own| {
+            let has_news = own.findings.iter().filter(|&phrase| seen.insert(phrase)).count() > 0;
+            (own.verdict.filter(|_| has_news), own.rank.index)
+        })
+        .collect();
+    order.sort_by_key(|&(verdict, _)| (verdict.is_none(), verdict));
+    order.into_iter().map(|(_, index)| index).collect()
+}

@@ -1,0 +1,121 @@
+//! A job's ranks side by side, and which of them differ from the rest.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpumem_record::{Gauge, Gist, Rank, Record, Space};
+
+use crate::finding::Verdict;
+use crate::words::size;
+use crate::{fate, processes};
+
+/// A peak stands out if it passes the others' median by a quarter, and by this much.
+const TELLING_BYTES: u64 = 64 << 20;
+const TELLING_PART: u64 = 4;
+const PEAK_NAMES: [&str; 2] = ["peak RSS", "peak on the GPU"];
+
+/// One rank, with the processes that it started.
+pub(crate) struct Member<'a> {
+    pub rank: &'a Rank,
+    /// The first is the oldest.
+    pub records: Vec<&'a Record>,
+    /// `None` if it was not judged here, and has not ended.
+    pub verdict: Option<Verdict>,
+    /// The phrase of each finding.
+    pub findings: BTreeSet<String>,
+    /// Resident, and live on its fullest device.
+    pub peaks: [u64; 2],
+    /// What sets it apart, as clauses. The most serious is first.
+    pub differences: Vec<String>,
+}
+
+/// Lowest rank first. `gist` gives what is known of a record's findings.
+pub(crate) fn compare<'a>(
+    records: impl IntoIterator<Item = &'a Record>,
+    gist: impl Fn(&Record) -> Option<Gist>,
+) -> Vec<Member<'a>> {
+    let ranked = processes::by_rank(records).into_values();
+    let mut members: Vec<_> = ranked.filter_map(|own| Member::new(own, &gist)).collect();
+    let traits: Vec<_> = members.iter().map(Member::traits).collect();
+    let mut holders = BTreeMap::<_, usize>::new();
+    traits.iter().flatten().for_each(|phrase| *holders.entry(phrase).or_default() += 1);
+    let medians = [0, 1].map(|which| {
+        let trainers = members.iter().filter(|member| member.rank.trains());
+        median(trainers.map(|member| member.peaks[which]))
+    });
+    for (member, own) in members.iter_mut().zip(&traits) {
+        let rare = own.iter().filter(|phrase| 2 * holders[phrase] <= traits.len());
+        let peaks = PEAK_NAMES.iter().zip(member.peaks).zip(medians);
+        let high = peaks.filter(|&((_, bytes), usual)| {
+            let margin_bytes = TELLING_BYTES.max(usual / TELLING_PART);
+            member.rank.trains() && bytes.saturating_sub(usual) >= margin_bytes
+        });
+        let high = high.map(|((name, bytes), usual)| {
+            format!("its {name} is {}, where {} is usual", size(bytes as f64), size(usual as f64))
+        });
+        member.differences = rare.cloned().chain(high).collect();
+    }
+    members
+}
+
+/// The lower one of an even number, so that of two ranks the larger stands out.
+pub(crate) fn median(values: impl Iterator<Item = u64>) -> u64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_unstable();
+    values.get(values.len().saturating_sub(1) / 2).copied().unwrap_or(0)
+}
+
+/// Those that differ, the most serious first.
+pub(crate) fn odd_ones<'m, 'a>(members: &'m [Member<'a>]) -> Vec<&'m Member<'a>> {
+    let mut odd: Vec<_> = members.iter().filter(|own| !own.differences.is_empty()).collect();
+    odd.sort_by_key(|own| (own.verdict.unwrap_or(Verdict::Steady), Reverse(own.peaks)));
+    odd
+}
+
+/// How many ranks the launcher spoke of that left no record.
+pub(crate) fn missing(members: &[Member]) -> usize {
+    let count = members.iter().filter_map(|member| member.rank.count).max().unwrap_or(0);
+    (count as usize).saturating_sub(members.len())
+}
+
+impl<'a> Member<'a> {
+    fn new(mut records: Vec<&'a Record>, gist: impl Fn(&Record) -> Option<Gist>) -> Option<Self> {
+        records.sort_by_key(|record| record.process.started_unix_ns);
+        let gists: Vec<_> = records.iter().filter_map(|record| gist(record)).collect();
+        let spaces = processes::joint(&records);
+        let devices = spaces.iter().filter(|(space, _)| matches!(space, Space::Device(_)));
+        Some(Self {
+            rank: records[0].process.rank.as_ref()?,
+            verdict: gists.iter().filter_map(|gist| Verdict::named(&gist.verdict)).min(),
+            findings: gists.into_iter().flat_map(|gist| gist.findings).collect(),
+            peaks: [
+                spaces.get(&Space::Host).map_or(0, |host| host.peak_reserved_bytes),
+                devices.map(|(_, joint)| joint.totals.peak_bytes).max().unwrap_or(0),
+            ],
+            differences: Vec::new(),
+            records,
+        })
+    }
+
+    pub fn host(&self) -> Option<&'a str> {
+        self.records[0].process.host.as_deref()
+    }
+
+    /// The most that any of its spaces gained after the first third of its run.
+    pub fn rise_bytes(&self) -> u64 {
+        let rises = self.records.iter().flat_map(|record| record.spaces.values()).map(|usage| {
+            let history = usage.history(Gauge::Live);
+            let troughs = history[history.len() / 3..].iter().map(|point| point.low_bytes);
+            troughs.clone().max().unwrap_or(0) - troughs.clone().next().unwrap_or(0)
+        });
+        rises.max().unwrap_or(0)
+    }
+
+    fn traits(&self) -> Vec<String> {
+        let process = &self.records[0].process;
+        let ending = (!process.has_ended).then(|| format!("it {}", fate::phrase(process)));
+        let mut findings: Vec<_> = self.findings.iter().collect();
+        findings.sort_by_key(|phrase| phrase.split(' ').next().and_then(Verdict::named));
+        findings.into_iter().cloned().chain(ending).collect()
+    }
+}

@@ -1,0 +1,44 @@
+//! The early warning, for a running process that is growing toward its limit.
+
+use super::{COLUMNS, paragraph};
+use crate::finding::Finding;
+use crate::{Report, Verdict, words};
+
+/// It comes once the room that is left is at most this many times the growth so far.
+const ROOM_FACTOR: f64 = 3.0;
+/// A rise must have lasted for this many steps or, outside a training loop, for this long.
+const MIN_STEPS: u64 = 8;
+const MIN_MINUTES: f64 = 1.0 / 60.0;
+
+impl Report<'_> {
+    pub fn early_warning(&self) -> Option<String> {
+        let growing = || self.findings.iter().filter(|finding| finding.kind == Verdict::Growing);
+        let is_near = |finding: &&Finding| {
+            let alike = growing().filter(|other| other.shares_room_with(finding));
+            let (bytes, outlook) =
+                (alike.map(|own| own.bytes as f64).sum::<f64>(), self.outlook(finding));
+            let room = outlook.room.filter(|_| outlook.seconds_left().is_some());
+            room.is_some_and(|(room_bytes, _)| room_bytes as f64 <= ROOM_FACTOR * bytes)
+        };
+        let finding = growing().filter(|finding| has_lasted(finding)).find(is_near)?;
+        let forecast = self.forecast(finding, if finding.variance > 0.0 { "~" } else { "" })?;
+        let line = finding.site().map(|site| {
+            let line = paragraph::line_of(site, false);
+            let line = Vec::from_iter(line.split_whitespace()).join(" ");
+            format!("; allocated at {}", words::fit(&line, COLUMNS))
+        });
+        Some(words::inert(&format!("warning: {forecast}{}", line.unwrap_or_default())))
+    }
+}
+
+/// Until it ends, the first pass through a deep model looks like a leak.
+fn has_lasted(finding: &Finding) -> bool {
+    let lasts = |rate: Option<f64>, least: f64| {
+        rate.is_some_and(|rate| finding.bytes as f64 >= rate * least)
+    };
+    let steps = finding.record.process.steps.into_iter().max().unwrap_or(0);
+    let is_tensor = finding.site().is_some_and(|site| site.stack.tags.kind.is_tensor());
+    let may_be_a_pass = is_tensor && (1..MIN_STEPS).contains(&steps);
+    lasts(finding.rate.bytes_per_step, MIN_STEPS as f64)
+        || lasts(finding.rate.bytes_per_minute, MIN_MINUTES) && !may_be_a_pass
+}
