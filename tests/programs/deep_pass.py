@@ -9,9 +9,10 @@ import tensorflow as tf
 leaks = "leak" in sys.argv
 start, kept = tf.Variable(tf.ones([1024, 1024])), []
 for _ in range(200 if leaks else 2):
-    with tf.GradientTape():
+    with tf.GradientTape() as tape:
         rows = start
         for _ in range(1 if leaks else 150):
             rows = tf.nn.relu(rows)
             time.sleep(0.015)
+    tape.gradient(rows, start)
     kept.append(rows)

@@ -9,6 +9,8 @@ const ROOM_FACTOR: f64 = 3.0;
 /// A rise must have lasted for this many steps or, outside a training loop, for this long.
 const MIN_STEPS: u64 = 8;
 const MIN_MINUTES: f64 = 1.0 / 60.0;
+/// No single pass lasts this long.
+const PASS_MINUTES: f64 = 1.0;
 
 impl Report<'_> {
     pub fn early_warning(&self) -> Option<String> {
@@ -40,5 +42,8 @@ fn has_lasted(finding: &Finding) -> bool {
     let is_tensor = finding.site().is_some_and(|site| site.stack.tags.kind.is_tensor());
     let may_be_a_pass = is_tensor && (1..MIN_STEPS).contains(&steps);
     lasts(finding.rate.bytes_per_step, MIN_STEPS as f64)
-        || lasts(finding.rate.bytes_per_minute, MIN_MINUTES) && !may_be_a_pass
+        || lasts(
+            finding.rate.bytes_per_minute,
+            if may_be_a_pass { PASS_MINUTES } else { MIN_MINUTES },
+        )
 }
