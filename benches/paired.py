@@ -14,6 +14,7 @@ from typing import TypeVar
 Result = TypeVar("Result")
 
 WORKLOADS = Path(__file__).resolve().with_name("workloads")
+ON_CPU = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": "-1"}
 
 
 def tools(library: Path) -> dict[str, list[str]]:
@@ -39,10 +40,9 @@ def figures(done: subprocess.CompletedProcess[str]) -> list[float]:
 
 def run(command: list[str]) -> subprocess.CompletedProcess[str]:
     """Runs a workload on the CPU, in a folder of its own."""
-    environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": "-1"}
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(
-            command, cwd=folder, env=environment, capture_output=True, text=True, timeout=600
+            command, cwd=folder, env=ON_CPU, capture_output=True, text=True, timeout=600
         )
     if done.returncode != 0 or "cannot be preloaded" in done.stderr:
         sys.exit(f"{command} failed:\n{done.stderr}")

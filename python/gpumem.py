@@ -52,7 +52,7 @@ def report(flags: list[str], known: dict[str, dict[str, str]]) -> None:
     program = command()
     if program is None:
         print(
-            "gpumem: this kernel was not started under gpumem; see docs/notebooks.md",
+            "gpumem: this kernel was started without libgpumem.so in LD_PRELOAD",
             file=sys.stderr,
         )
         return

@@ -1,6 +1,7 @@
-"""The TensorFlow workloads. Usage: timed.py fit|eager|pipeline.
+"""The TensorFlow workloads. Usage: timed.py fit|eager|pipeline [turns].
 
 It prints the seconds that the import and the work took, and the anonymous KiB resident at the end.
+With `turns`, it does a little of the work for each line of input, and prints the seconds of each.
 """
 
 import re
@@ -60,10 +61,18 @@ def pipeline() -> tuple[Work, int]:
     return lambda count: sum(len(next(batches)) for _ in range(count)), 500
 
 
+def seconds(amount: int) -> float:
+    started = time.perf_counter()
+    work(amount)
+    return time.perf_counter() - started
+
+
 work, amount = globals()[sys.argv[1]]()
 work(amount // 15)
-started = time.perf_counter()
-work(amount)
-work_seconds = time.perf_counter() - started
+if "turns" in sys.argv:
+    for _ in sys.stdin:
+        print(seconds(amount // 15), flush=True)
+    sys.exit()
+work_seconds = seconds(amount)
 resident = re.findall(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[0]
 print("took", import_seconds, work_seconds, resident)

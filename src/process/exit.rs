@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use gpumem_record::store::{self, Run};
-use gpumem_record::{Fate, Record};
+use gpumem_record::{Fate, Record, job};
 use gpumem_report::Report;
 use gpumem_settings::{Level, ReportTo};
 
@@ -81,6 +81,7 @@ fn report(inside: &Inside) {
     let is_kept = publish::save(config, &role, &record);
     if let Some(mut run) = descendants {
         run.records.insert(0, record);
+        job::settle_ranks(&mut run.records);
         publish::print(config, &run, &Report::new(&run), is_kept);
     }
     if config.settings.dir.is_none() && role.ancestors.is_empty() {

@@ -5,7 +5,7 @@
 use gpumem_record::store::Run;
 use gpumem_record::{Gauge, Space};
 use gpumem_report::Report;
-use gpumem_settings::ReportTo;
+use gpumem_settings::{Level, ReportTo};
 
 use super::publish;
 use crate::config;
@@ -40,6 +40,7 @@ fn is_due(tracker: &Tracker) -> bool {
     !(lookout.has_warned || tracker.saving.has_reported || tracker.is_warming_up)
         && tracker.membership.standing != Standing::Bystander
         && tracker.membership.config.settings.report != ReportTo::Nowhere
+        && tracker.membership.config.settings.logs(Level::WARN)
         && tracker.accounts.spaces().any(|space| level_bytes(tracker, space) >= mark_bytes(space))
         && tracker.now_ns() >= lookout.not_before_ns
 }

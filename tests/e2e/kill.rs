@@ -126,6 +126,8 @@ fn run_stands_in_for_the_programs_parent_and_group() {
     // `timeout` moves to a group of its own.
     let left = "trap : TERM; $0 run timeout 60 sh -c \"kill -TERM -$$; sleep 50\"; echo $?";
     assert_eq!(in_shell(left), "143\n");
+    let stale = "$0 run sleep 50 & sleep 1; pkill -f -P $! signal-witness; sleep 2; kill $!; wait $!; echo $?";
+    assert_eq!(in_shell(stale), "143\n");
     let ignored = "trap '' PIPE; $0 run sh -c 'kill -PIPE $$; echo alive'";
     assert_eq!(in_shell(ignored), "alive\n");
 }

@@ -61,6 +61,8 @@ fn only_the_newest_job_is_merged_and_no_rank_is_pruned() {
     assert_eq!(store::list(&outcome.path("gpumem-runs")).len(), 6);
     let older = outcome.path(outcome.stdout.lines().nth(1).unwrap());
     gpumem().arg("check").arg(&older).run();
+    let alone = launch("SLURM_NTASKS=3 SLURM_PROCID=0 $1 $2 0; $0 check || echo $?");
+    assert!(alone.stdout == "2\n" && alone.stderr.contains("ranks left no record"));
     let merged = gpumem().args(["check", "--job"]).arg(&older).run_to_status(1).stdout;
     assert!(merged.contains("Of 3 ranks, rank 2 on "), "{merged}");
 }

@@ -1,4 +1,4 @@
-"""Follows docs/notebooks.md with a real kernel, and prints what the last cell showed."""
+"""Follows docs/running-jobs.md with a real kernel, and prints what the last cell showed."""
 
 import os
 import subprocess

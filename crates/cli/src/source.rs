@@ -5,9 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use gpumem_record::job::Survey;
-use gpumem_record::label;
-use gpumem_record::store::Run;
+use gpumem_record::store::{self, Run};
+use gpumem_record::{Process, label};
 
 #[derive(clap::Args)]
 pub struct Source {
@@ -18,26 +17,35 @@ pub struct Source {
     /// Merge the other ranks of this run's job, from the folders beside it
     #[arg(long)]
     job: bool,
+    #[arg(skip)]
+    pid: Option<u32>,
 }
 
 impl Source {
     pub fn new(run: &Path, job: bool) -> Self {
-        Self { run: run.into(), job }
+        Self { run: run.into(), job, pid: None }
     }
 
-    /// Puts a process's folder in place of its id, so that it is still found when that has ended.
-    pub fn settle(&mut self) -> Result<()> {
+    /// Once it has found a running job, it keeps to that one.
+    pub fn load(&mut self) -> Result<Run> {
         let pid = self.run.to_str().and_then(|text| text.parse().ok());
         if let Some(pid) = pid.filter(|_| !self.run.exists()) {
-            self.run = folder_of(pid)?;
+            (self.run, self.pid) = (folder_of(pid)?, Some(pid));
         }
-        Ok(())
+        let mut run = gpumem_report::load(&self.run, self.job)?;
+        // A notebook's kernels share their server's folder.
+        if let Some(pid) = self.pid.filter(|_| !self.job && run.outlines.is_empty()) {
+            run.records.retain(|record| is_under(&record.process, pid));
+        }
+        if run.path != self.run && run.records.iter().any(|record| record.process.is_under_way()) {
+            (self.run, self.job) = (run.path.clone(), true);
+        }
+        Ok(run.or_error()?)
     }
+}
 
-    pub fn load(&mut self) -> Result<Run> {
-        self.settle()?;
-        Ok(gpumem_report::load(&self.run, self.job)?)
-    }
+fn is_under(process: &Process, pid: u32) -> bool {
+    process.pid == pid || process.lineage.contains(&pid)
 }
 
 /// The run of a process, which may have its folder from an ancestor. For a shell or `gpumem run`
@@ -49,11 +57,7 @@ fn folder_of(pid: u32) -> Result<PathBuf> {
     let descendants = everyone.filter(|&other| lineage(other).skip(1).any(|above| above == pid));
     let folders: Vec<_> = lineage(pid).chain(descendants).filter_map(shown_folder).collect();
     let holds_it = |folder: &&PathBuf| {
-        Survey::of(folder).outlines.iter().any(|(_, outline)| {
-            let process = &outline.process;
-            (process.pid == pid || process.lineage.contains(&pid))
-                && process.is_running() == Some(true)
-        })
+        store::peek(folder).any(|own| is_under(&own, pid) && own.is_running() == Some(true))
     };
     match (BTreeSet::from_iter(&folders).into_iter().find(holds_it), folders.first()) {
         (Some(folder), _) => Ok(folder.clone()),

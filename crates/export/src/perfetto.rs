@@ -3,7 +3,7 @@
 
 use gpumem_record::Process;
 use gpumem_report::view::Timeline;
-use gpumem_report::{Report, space_name};
+use gpumem_report::{Report, inert, space_name};
 use prost::Message;
 
 /// Values of `TrackEvent.Type` and of `CounterDescriptor.Unit`.
@@ -104,7 +104,7 @@ impl Trace {
 
     fn track(&mut self, name: String, parent: Option<u64>, counter: Option<Counter>) -> u64 {
         let id = self.packets.len() as u64 + 1;
-        let track = Some(Track { id, name, parent, counter });
+        let track = Some(Track { id, name: inert(&name), parent, counter });
         self.packets.push(Packet { sequence: 1, track, ..Packet::default() });
         id
     }
@@ -122,7 +122,7 @@ impl Trace {
     }
 
     fn instant(&mut self, track: u64, at_ns: u64, name: String) {
-        self.event(at_ns, Event { kind: INSTANT, track, name: Some(name), value: None });
+        self.event(at_ns, Event { kind: INSTANT, track, name: Some(inert(&name)), value: None });
     }
 
     fn event(&mut self, at_ns: u64, event: Event) {

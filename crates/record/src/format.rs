@@ -7,13 +7,14 @@ use serde::Deserialize;
 
 use crate::lighten::CUTS;
 use crate::weigh::Weight;
-use crate::{LabelId, MAX_PERIODS, Point, Record};
+use crate::{LabelId, MAX_PERIODS, Point, Process, Record};
 
 /// The version that this build writes, and the newest that it reads.
 pub const VERSION: u32 = 2;
 
 const MAGIC: &[u8; 8] = b"GPUMEMRC";
 const HEADER_BYTES: usize = 24;
+const PEEK_BYTES: u64 = 32 << 10;
 /// The most that this build writes.
 pub const MAX_WRITTEN_BYTES: usize = 10 << 20;
 /// The most that it reads, and decodes that into. Version 1 had no bound but that of its tables.
@@ -67,8 +68,7 @@ pub fn decode(source: impl Read) -> Result<Record, FormatError> {
 /// Reads only a record's outline: its process, coverage, spaces and periods, which come first.
 pub fn decode_outline(source: impl Read) -> Result<Record, FormatError> {
     let body = unseal(source)?;
-    // A list of under 16 items starts with one byte, and a longer one with three.
-    let fields = body.get(if body.starts_with(&[0xdc]) { 3 } else { 1 }..).unwrap_or_default();
+    let fields = fields_of(&body);
     weigh(fields, 4)?;
     let reader = &mut rmp_serde::Deserializer::from_read_ref(fields);
     let mut record = Record {
@@ -80,6 +80,18 @@ pub fn decode_outline(source: impl Read) -> Result<Record, FormatError> {
     };
     record.spaces.values_mut().for_each(|usage| usage.peak = None);
     checked(record)
+}
+
+/// Reads only the start of a file, so the checksum is not checked.
+pub fn peek(source: impl Read) -> Option<Process> {
+    let mut start = Vec::new();
+    source.take(PEEK_BYTES).read_to_end(&mut start).ok()?;
+    rmp_serde::from_slice(fields_of(start.get(HEADER_BYTES..)?)).ok()
+}
+
+/// A list of under 16 items starts with one byte, and a longer one with three.
+fn fields_of(body: &[u8]) -> &[u8] {
+    body.get(if body.starts_with(&[0xdc]) { 3 } else { 1 }..).unwrap_or_default()
 }
 
 /// The body, if the header vouches for it.

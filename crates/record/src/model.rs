@@ -194,6 +194,11 @@ impl Process {
         self.identity.as_ref()?.is_running(self.pid)
     }
 
+    /// Whether, for all that its record says, it may save again.
+    pub fn is_under_way(&self) -> bool {
+        !self.has_ended && self.fate.is_none()
+    }
+
     /// When its record was written.
     pub fn saved_unix_ns(&self) -> u64 {
         self.started_unix_ns.saturating_add(self.elapsed_ns)

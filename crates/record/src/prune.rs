@@ -2,13 +2,14 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use crate::Process;
 use crate::store::{self, PARTIAL_EXTENSION};
 
 /// One job may have more ranks than the folder keeps runs, and a process on another machine may
-/// be running. Such runs stay for this long after they were last saved to.
+/// be running. Such runs stay, uncounted, for this long after they were last saved to.
 const GRACE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Keeps the newest `kept` runs in a `GPUMEM_DIR`. An older one stays too if it is someone else's,
@@ -20,13 +21,18 @@ pub fn prune(dir: &Path, kept: usize) {
             run.symlink_metadata().ok().filter(|about| about.is_dir() && about.uid() == user)?;
         Some((about.modified().ok()?, run))
     });
-    let is_recent = |written: SystemTime| written.elapsed().map_or(true, |age| age < GRACE);
-    let mut runs: Vec<_> =
-        dated.filter(|(written, run)| !(has_ranks_name(run) && is_recent(*written))).collect();
+    let is_spared = |(written, run): &(SystemTime, PathBuf)| {
+        written.elapsed().map_or(true, |age| age < GRACE)
+            && (has_ranks_name(run) || store::peek(run).any(|process| may_be_a_rank(&process)))
+    };
+    let mut runs: Vec<_> = dated.collect();
+    if runs.len() > kept {
+        runs.retain(|run| !is_spared(run));
+    }
     runs.sort_unstable();
-    for (written, run) in &runs[..runs.len().saturating_sub(kept)] {
+    for (_, run) in &runs[..runs.len().saturating_sub(kept)] {
         let files = store::list(run);
-        if !files.is_empty() && files.iter().all(|file| is_done_with(file, is_recent(*written))) {
+        if !files.is_empty() && files.iter().all(|file| is_done_with(file)) {
             files.iter().for_each(|file| drop(fs::remove_file(file)));
             let _ = fs::remove_dir(run);
         }
@@ -49,7 +55,14 @@ fn has_ranks_name(run: &Path) -> bool {
     name.rsplit('-').nth(2).and_then(|word| word.strip_prefix("rank")).is_some_and(is_hex)
 }
 
-fn is_done_with(file: &Path, is_recent: bool) -> bool {
+/// A script that sets `TF_CONFIG` itself has no rank until its first op.
+fn may_be_a_rank(process: &Process) -> bool {
+    let is_under_way = process.is_under_way() && process.host.is_some();
+    process.rank.is_some()
+        || is_under_way && process.pid != std::process::id() && process.is_running() != Some(false)
+}
+
+fn is_done_with(file: &Path) -> bool {
     let stem = file.file_stem().unwrap_or_default().to_string_lossy();
     let has_records_name =
         stem.split_once('-').is_some_and(|(pid, start)| is_hex(pid) && is_hex(start));
@@ -58,9 +71,7 @@ fn is_done_with(file: &Path, is_recent: bool) -> bool {
     }
     let is_over = || {
         let process = store::read_outline(file).ok()?.process;
-        let is_elsewhere = || process.host.is_some() && process.is_running().is_none();
-        let is_spared = process.rank.is_some() || !process.has_ended && is_elsewhere();
-        Some((process.has_ended || process.is_running() != Some(true)) && !(is_recent && is_spared))
+        Some(process.has_ended || process.is_running() != Some(true))
     };
     file.extension().is_some_and(|ending| ending == PARTIAL_EXTENSION)
         || store::is_record(file) && is_over() == Some(true)

@@ -5,19 +5,20 @@ use serde_json::Value;
 
 /// How each launcher names the rank, the number of ranks, and what tells one job from another.
 /// One that runs under another comes first.
-const LAUNCHERS: [(&str, &str, &[&str]); 5] = [
-    ("RANK", "WORLD_SIZE", &["TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"]),
+const LAUNCHERS: [(&str, &str, &str); 5] = [
     (
-        "OMPI_COMM_WORLD_RANK",
-        "OMPI_COMM_WORLD_SIZE",
-        &["PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"],
+        "RANK",
+        "WORLD_SIZE",
+        "TORCHELASTIC_RUN_ID TORCHELASTIC_RESTART_COUNT MASTER_ADDR MASTER_PORT",
     ),
-    ("PMI_RANK", "PMI_SIZE", &["PMI_KVSNAME", "PMI_JOBID", "PMI_PORT"]),
-    ("SLURM_PROCID", "SLURM_NTASKS", &["SLURM_STEP_ID"]),
-    ("PMIX_RANK", "PMIX_SIZE", &["PMIX_NAMESPACE"]),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "PMIX_NAMESPACE OMPI_MCA_ess_base_jobid"),
+    ("PMI_RANK", "PMI_SIZE", "PMI_KVSNAME PMI_JOBID PMI_PORT"),
+    ("SLURM_PROCID", "SLURM_NTASKS", "SLURM_JOB_ID SLURM_STEP_ID SLURM_RESTART_COUNT"),
+    ("PMIX_RANK", "PMIX_SIZE", "PMIX_NAMESPACE"),
 ];
-/// The batch system's own names for the job, whichever launcher runs inside it.
-const BATCH_IDS: &[&str] = &["SLURM_JOB_ID", "SLURM_RESTART_COUNT", "PBS_JOBID", "LSB_JOBID"];
+/// They serve where the launcher's own names are missing, or the same on every machine. One job's
+/// ranks may be in several batch jobs.
+const BATCH_IDS: &str = "SLURM_JOB_ID PBS_JOBID LSB_JOBID";
 /// tf.distribute's kinds of task that run the same code, in the order in which it numbers them.
 const TRAINERS: [&str; 3] = ["chief", "master", "worker"];
 
@@ -35,18 +36,29 @@ impl Rank {
     /// `None` for a process that is the whole of its job.
     pub fn find(variable: impl Fn(&str) -> Option<String>) -> Option<Self> {
         let number = |name| variable(name)?.trim().parse().ok();
-        let job = |own: &str, ids: &[&str]| {
-            let values = ids.iter().chain(BATCH_IDS).map(|name| variable(name).unwrap_or_default());
-            let text = values.fold(own.to_owned(), |text, value| text + "\0" + &value);
+        let values = |names: &str| Vec::from_iter(names.split(' ').filter_map(&variable)).join(" ");
+        let job = |launcher: &str, ids: String| {
+            let is_vague = ids.is_empty() || ids.contains("localhost") || ids.contains("127.0.");
+            let batch = if is_vague { values(BATCH_IDS) } else { String::new() };
+            let text = format!("{launcher} {ids} {batch}");
             u64::from(crc32fast::hash(text.as_bytes())) << 32 | text.len() as u64
         };
         let distributed = variable("TF_CONFIG").and_then(|text| {
             let config: Value = serde_json::from_str(&text).ok()?;
-            Self::of_task(&config, job(&config["cluster"].to_string(), &[]))
+            Self::of_task(&config, job("TF_CONFIG", config["cluster"].to_string()))
         });
-        let launched = LAUNCHERS.iter().filter_map(|&(index, count, ids)| {
-            let (own, index, count) = (index, number(index)?, number(count));
-            Some(Self { job: job(&format!("{own} {count:?}"), ids), index, count, task: None })
+        // sbatch gives its script the variables of task 0, but no step.
+        let is_batch_script =
+            variable("SLURM_TASK_PID").is_some() && variable("SLURM_STEP_ID").is_none();
+        let launched = LAUNCHERS.iter().filter(|own| !(is_batch_script && own.0 == "SLURM_PROCID"));
+        let launched = launched.filter_map(|&(name, count, ids)| {
+            let (index, count) = (number(name)?, number(count));
+            Some(Self {
+                job: job(&format!("{name} {count:?}"), values(ids)),
+                index,
+                count,
+                task: None,
+            })
         });
         distributed.into_iter().chain(launched).find(|rank| rank.count.is_none_or(|all| all > 1))
     }
@@ -100,6 +112,8 @@ mod tests {
             ("SLURM_PROCID=0;SLURM_NTASKS=1".into(), None),
             ("SLURM_PROCID=1;SLURM_NTASKS=2;RANK=9;WORLD_SIZE=16".into(), Some(9)),
             ("SLURM_PROCID=1;SLURM_NTASKS=2;RANK=0;WORLD_SIZE=1".into(), Some(1)),
+            ("SLURM_PROCID=0;SLURM_NTASKS=4;SLURM_TASK_PID=9".into(), None),
+            ("SLURM_PROCID=0;SLURM_NTASKS=4;SLURM_TASK_PID=9;SLURM_STEP_ID=0".into(), Some(0)),
             ("OMPI_COMM_WORLD_RANK=2;PMIX_RANK=2".into(), Some(2)),
             ("PMI_RANK=5;PMI_SIZE=8".into(), Some(5)),
             ("RANK=captain;TF_CONFIG={".into(), None),
@@ -116,5 +130,9 @@ mod tests {
     fn only_ranks_of_one_job_share_its_hash() {
         let job = |rank, id| find(&format!("SLURM_PROCID={rank};SLURM_JOB_ID={id}")).unwrap().job;
         assert!(job(0, 7) == job(1, 7) && job(0, 7) != job(0, 8));
+        let job = |master, id| {
+            find(&format!("RANK=0;MASTER_ADDR={master};SLURM_JOB_ID={id}")).unwrap().job
+        };
+        assert!(job("node1", 7) == job("node1", 8) && job("localhost", 7) != job("localhost", 8));
     }
 }

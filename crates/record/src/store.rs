@@ -10,8 +10,8 @@ use std::time::SystemTime;
 
 use rustix::fs::{Dir, Mode, OFlags};
 
-use crate::Record;
 use crate::format::{self, FormatError};
+use crate::{Process, Record};
 
 const EXTENSION: &str = "gpumem";
 pub(crate) const PARTIAL_EXTENSION: &str = "partial";
@@ -23,6 +23,10 @@ pub struct Run {
     pub records: Vec<Record>,
     /// The records of a large job that were read only as far as their totals.
     pub outlines: Vec<Record>,
+    /// The other ranks of its job were looked for.
+    pub is_job: bool,
+    /// The runs of ranks that were started again while the job ran.
+    pub earlier: Vec<PathBuf>,
     /// Files that were there but could not be read.
     pub unreadable: Vec<LoadError>,
 }
@@ -107,6 +111,11 @@ pub fn load_folder(path: PathBuf) -> Run {
     let mut run = Run::of(path, Vec::new());
     run.read(&record_files(&run.path));
     run
+}
+
+/// The processes of a run, read quickly and with no check.
+pub fn peek(run: &Path) -> impl Iterator<Item = Process> {
+    record_files(run).into_iter().filter_map(|file| format::peek(File::open(file).ok()?))
 }
 
 pub fn read_outline(path: &Path) -> Result<Record, LoadError> {

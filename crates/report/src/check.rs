@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gpumem_record::Space;
 
 use crate::words::{self, size};
-use crate::{Report, Verdict, ranks};
+use crate::{Report, Verdict};
 
 #[derive(Clone, Copy, Default)]
 pub struct Thresholds {
@@ -61,7 +61,7 @@ impl Report<'_> {
             _ if self.is_partial => {
                 Judgement::Unknown("some of the run's records cannot be read".into())
             }
-            _ if ranks::missing(&self.ranks) > 0 => {
+            _ if self.missing_ranks > 0 => {
                 Judgement::Unknown("some of the job's ranks left no record".into())
             }
             _ if is_cut_short => Judgement::Unknown("the process has not exited".into()),

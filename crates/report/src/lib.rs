@@ -63,6 +63,7 @@ pub struct Report<'a> {
     spaces: BTreeMap<Space, Joint<'a>>,
     /// Empty unless there are several.
     ranks: Vec<Member<'a>>,
+    missing_ranks: usize,
     outlines: &'a [Record],
     notes: Vec<String>,
     /// The processes that were judged.
@@ -94,6 +95,7 @@ impl<'a> Report<'a> {
         };
         let outlines = run.outlines.iter().filter(|own| !processes::is_helper(own, &run.outlines));
         let mut ranks = ranks::compare(subjects.iter().map(|own| own.record).chain(outlines), gist);
+        let missing_ranks = if run.is_job || ranks.len() > 1 { ranks::missing(&ranks) } else { 0 };
         if ranks.len() < 2 {
             ranks.clear();
         }
@@ -119,12 +121,13 @@ impl<'a> Report<'a> {
         subjects.sort_by_key(|subject| !is_in_focus(subject));
         let records: Vec<_> = subjects.iter().map(|subject| subject.record).collect();
         let spaces = processes::joint(&records[..subjects.partition_point(is_in_focus)]);
-        let notes = notes::about(run, &subjects, &ranks, &patterns);
+        let notes = notes::about(run, &subjects, missing_ranks, &patterns);
         Self {
             verdict,
             findings,
             spaces,
             ranks,
+            missing_ranks,
             outlines: &run.outlines,
             notes,
             records,
@@ -137,7 +140,7 @@ impl<'a> Report<'a> {
     pub fn is_running(&self) -> bool {
         let mut processes =
             self.records.iter().copied().chain(self.outlines).map(|own| &own.process);
-        processes.any(|process| !process.has_ended && process.fate.is_none())
+        processes.any(|process| process.is_under_way())
     }
 
     fn outlook(&self, finding: &Finding) -> Outlook {

@@ -24,17 +24,24 @@ pub fn load(path: &Path, with_other_ranks: bool) -> Result<Run, LoadError> {
     let mut run = match survey.job() {
         None => store::load(&place)?,
         Some(_) => {
-            if with_other_ranks || place != path {
+            let is_job = with_other_ranks || place != path;
+            if is_job {
                 survey.add_other_ranks(&place);
             }
-            read_job(place, survey).or_error()?
+            Run { is_job, ..read_job(place, survey) }.or_error()?
         }
     };
     resolve_unfinished(&mut run);
     Ok(run)
 }
 
-fn read_job(path: PathBuf, Survey { mut outlines, unreadable }: Survey) -> Run {
+fn read_job(path: PathBuf, Survey { mut outlines, unreadable, earlier }: Survey) -> Run {
+    // The launchers of several machines have no joint figures.
+    if outlines.iter().any(|(file, _)| file.parent() != outlines[0].0.parent()) {
+        outlines.retain(|(_, Record { process, coverage, .. })| {
+            process.rank.is_some() || coverage.tensorflow_seen || coverage.cuda_seen
+        });
+    }
     outlines.iter_mut().for_each(|(_, outline)| fate::settle(outline));
     let mut bytes = BTreeMap::<_, u64>::new();
     for (file, outline) in &outlines {
@@ -54,8 +61,16 @@ fn read_job(path: PathBuf, Survey { mut outlines, unreadable }: Survey) -> Run {
     let (whole, rest): (Vec<_>, Vec<_>) =
         outlines.into_iter().partition(|(_, own)| whole.contains(&own.process.rank_index()));
     let outlines = rest.into_iter().map(|(_, outline)| outline).collect();
-    let mut run = Run { path, outlines, unreadable, ..Run::default() };
+    let mut run = Run { path, outlines, unreadable, earlier, ..Run::default() };
     run.read(whole.iter().map(|(file, _)| file));
+    let key = |record: &Record| (record.process.pid, record.process.started_unix_ns);
+    for record in &mut run.records {
+        // An outline's rank has been settled, and may not be the one that was saved.
+        let alike = whole.iter().map(|(_, outline)| outline).filter(|own| key(own) == key(record));
+        let ranks = alike.map(|outline| &outline.process.rank);
+        record.process.rank =
+            ranks.max_by_key(|&rank| *rank == record.process.rank).cloned().flatten();
+    }
     run
 }
 

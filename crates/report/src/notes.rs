@@ -3,7 +3,6 @@
 use gpumem_record::store::Run;
 use gpumem_record::{Coverage, Gauge, Space};
 
-use crate::ranks::{self, Member};
 use crate::subject::Subject;
 use crate::suppress::Patterns;
 use crate::{fate, growth, processes, words};
@@ -11,16 +10,21 @@ use crate::{fate, growth, processes, words};
 pub(crate) fn about(
     run: &Run,
     subjects: &[Subject],
-    members: &[Member],
+    missing_ranks: usize,
     patterns: &Patterns,
 ) -> Vec<String> {
     let coverages = || run.records.iter().map(|record| &record.coverage);
     let any = |test: fn(&Coverage) -> bool| coverages().any(test);
     let total = |count: fn(&Coverage) -> u64| coverages().map(count).fold(0, u64::saturating_add);
     let mut notes = fate::notes(&Vec::from_iter(subjects.iter().map(|subject| subject.record)));
-    if let missing @ 1.. = ranks::missing(members) {
+    if let missing @ 1.. = missing_ranks {
         notes.push(format!("No record was found for {}.", words::count(missing as f64, "rank")));
     }
+    notes.extend(run.earlier.first().map(|folder| {
+        let (count, name) = (run.earlier.len(), folder.file_name().unwrap_or_default());
+        let runs = words::count(count as f64, "earlier run");
+        format!("Ranks were started again. Left out: {runs}, such as {}.", name.display())
+    }));
     let outlined = processes::by_rank(&run.outlines).into_keys().flatten();
     if let count @ 1.. = outlined.count() {
         notes.push(format!(

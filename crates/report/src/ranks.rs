@@ -39,12 +39,16 @@ pub(crate) fn compare<'a>(
     let traits: Vec<_> = members.iter().map(Member::traits).collect();
     let mut holders = BTreeMap::<_, usize>::new();
     traits.iter().flatten().for_each(|phrase| *holders.entry(phrase).or_default() += 1);
+    // Of a rank that was not judged, nobody knows whether it has a finding.
+    let judged = members.iter().filter(|member| member.verdict.is_some()).count();
     let medians = [0, 1].map(|which| {
         let trainers = members.iter().filter(|member| member.rank.trains());
         median(trainers.map(|member| member.peaks[which]))
     });
     for (member, own) in members.iter_mut().zip(&traits) {
-        let rare = own.iter().filter(|phrase| 2 * holders[phrase] <= traits.len());
+        let peers =
+            |phrase: &String| if member.findings.contains(phrase) { judged } else { traits.len() };
+        let rare = own.iter().filter(|phrase| 2 * holders[phrase] <= peers(phrase));
         let peaks = PEAK_NAMES.iter().zip(member.peaks).zip(medians);
         let high = peaks.filter(|&((_, bytes), usual)| {
             let margin_bytes = TELLING_BYTES.max(usual / TELLING_PART);

@@ -2,12 +2,12 @@
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::{Duration, SystemTime};
 
 use gpumem_record::store::{self, Run};
-use gpumem_record::{Fate, Record, Space};
+use gpumem_record::{Fate, Process, Record, Space, job};
 use gpumem_report::{Report, write_report};
 use gpumem_settings::{ReportTo, Settings};
 
@@ -79,16 +79,21 @@ impl Ending {
                 .and_then(|about| about.modified())
                 .is_ok_and(|at| at + CLOCK_SLACK >= self.started)
         };
-        let is_descendant = |record: &Record| {
-            let started =
-                SystemTime::UNIX_EPOCH + Duration::from_nanos(record.process.started_unix_ns);
-            record.process.lineage.contains(&std::process::id())
+        let is_descendant = |process: Process| {
+            let started = SystemTime::UNIX_EPOCH + Duration::from_nanos(process.started_unix_ns);
+            process.lineage.contains(&std::process::id())
                 && started >= self.started
-                && record.process.is_running().is_some()
+                && process.is_running().is_some()
         };
-        let runs =
-            store::list(dir).into_iter().filter(|run| is_recent(run)).map(store::load_folder);
-        runs.filter(|run| run.records.iter().any(is_descendant)).collect()
+        let is_ours = |run: &&PathBuf| is_recent(run) && store::peek(run).any(is_descendant);
+        // A thousand other ranks may share the folder, so a run named after the program is tried first.
+        let (all, pid) = (store::list(dir), self.pid.to_string());
+        let is_programs = |run: &&PathBuf| run.to_string_lossy().rsplit('-').nth(1) == Some(&pid);
+        let ours = match all.iter().filter(is_programs).find(is_ours) {
+            Some(run) => vec![run],
+            None => all.iter().filter(is_ours).collect(),
+        };
+        ours.into_iter().cloned().map(store::load_folder).collect()
     }
 
     /// `None` if the topmost process has printed a report, or still may.
@@ -118,6 +123,7 @@ impl Ending {
             .iter()
             .filter(is_settled)
             .for_each(|record| drop(store::save(&run.path, record)));
+        job::settle_ranks(&mut run.records);
         Some(Report::new(&run).to_text(Some(&run.path)))
     }
 }

@@ -1,13 +1,15 @@
 //! Stands between a program and whoever signals it or waits for it, as if it were not there.
 
+use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::io::{self, Read, Write};
-use std::mem;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 /// The name under which this program runs as a [`Witness`]. It must not match `pkill gpumem`.
 pub const WITNESS_NAME: &str = "signal-witness";
@@ -77,10 +79,25 @@ impl Drop for Witness {
 
 /// The witness's whole work.
 pub fn testify() -> io::Result<()> {
+    let (ask, questions) = mpsc::channel();
+    thread::spawn(move || {
+        io::stdin().lock().bytes().map_while(Result::ok).try_for_each(|own| ask.send(own))
+    });
+    let (all, mut had) = (all_but(&[]), BTreeMap::new());
     loop {
-        let mut signal = [0];
-        io::stdin().read_exact(&mut signal)?;
-        io::stdout().write_all(&[take_signal(&only(signal[0].into()), SPREAD).is_some().into()])?;
+        let question = questions.recv_timeout(TICK);
+        // One that came to the witness alone must not answer for a later one.
+        while let Some((signal, _)) = take_signal(&all, Duration::ZERO) {
+            had.insert(signal, Instant::now());
+        }
+        let signal = match question {
+            Ok(signal) => signal.into(),
+            Err(RecvTimeoutError::Timeout) => continue,
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+        };
+        let has_had = had.remove(&signal).is_some_and(|at| at.elapsed() < TICK)
+            || take_signal(&only(signal), SPREAD).is_some();
+        io::stdout().write_all(&[has_had.into()])?;
         io::stdout().flush()?;
     }
 }
@@ -104,8 +121,9 @@ pub fn run(command: &mut Command, mut tick: impl FnMut()) -> io::Result<(u32, Ex
             Ok(())
         });
     }
-    let mut child = command.spawn()?;
+    // The program is to be the newest process, for `pkill -n`.
     let mut witness = Witness::start(command);
+    let mut child = command.spawn()?;
     loop {
         if let Some((signal, sender)) =
             take_signal(&relayed, TICK).filter(|own| own.0 != libc::SIGCHLD)

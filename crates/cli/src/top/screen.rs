@@ -51,7 +51,11 @@ fn status(report: &Report) -> Option<String> {
     let process = report.process()?;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let age = now.saturating_sub(Duration::from_nanos(process.saved_unix_ns()));
-    let state = if report.is_running() { "is running" } else { "has ended" };
+    let state = match (report.is_running(), process.is_running()) {
+        (false, _) => "has ended",
+        (true, None) => "may be running elsewhere",
+        (true, Some(_)) => "is running",
+    };
     Some(format!(
         "{} (process {}) {state}; this is its record at {}, saved {} ago",
         process.name,
