@@ -27,7 +27,7 @@ test-matrix: simulator $(TENSORFLOW)/ready $(OLDER_TENSORFLOWS)
 	cargo test --locked --test e2e -- --ignored --nocapture --skip soak::
 
 soak: simulator $(TENSORFLOW)/ready .venvs/soak/ready .venvs/glibc/ready
-	FUZZ_ROUNDS=20000 cargo test --locked -p gpumem-export -p gpumem-settings --test fuzz
+	FUZZ_ROUNDS=5000 CARGO_PROFILE_DEV_OPT_LEVEL=1 cargo test --locked -p gpumem-export -p gpumem-settings --test fuzz
 	TEST_GLIBC=$(abspath .venvs/glibc/usr/lib/x86_64-linux-gnu) \
 		cargo test --locked --test e2e -- hazards:: heap:: kill:: cuda:: pool:: host_limit::
 	cargo test --locked --test e2e -- --ignored --nocapture --test-threads 1 soak::

@@ -76,6 +76,12 @@ fn draw_into(
     };
     for ((name, values), (colour, width)) in levels.iter().zip(PENS) {
         let points = times.iter().zip(*values).map(|(&at, &bytes)| (at, bytes as f64 / unit));
+        // A high is of the whole time since the point before.
+        let is_high = *name == Timeline::HIGH;
+        let points =
+            points.zip([&first].into_iter().chain(&times)).flat_map(|((at, level), &since)| {
+                is_high.then_some((since, level)).into_iter().chain([(at, level)])
+            });
         plot.draw_series(LineSeries::new(points, colour.stroke_width(width)))?;
         explain(name.to_string(), colour);
     }

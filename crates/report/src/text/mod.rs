@@ -58,7 +58,7 @@ impl Report<'_> {
         }
         if shown < self.findings.len() {
             lines.push(format!(
-                "   and {} in the HTML or JSON report",
+                "   and {} in the JSON report",
                 count((self.findings.len() - shown) as f64, "more finding")
             ));
         }

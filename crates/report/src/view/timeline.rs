@@ -40,12 +40,14 @@ const GAUGES: [Gauge; 7] = [
 ];
 
 impl Timeline<'_> {
+    pub const HIGH: &'static str = "highest live";
+
     /// Each list of bytes with its name. Tensors are left out if there were none.
     pub fn levels(&self) -> Vec<(&'static str, &[u64])> {
         let reserved = if self.space == Space::Host { "RSS" } else { "reserved" };
         let mut levels = vec![
             ("live", &self.live_bytes[..]),
-            ("highest live", &self.high_bytes),
+            (Self::HIGH, &self.high_bytes),
             (reserved, &self.reserved_bytes),
         ];
         let has_tensors = self.tensor_bytes.iter().any(|&bytes| bytes > 0);
