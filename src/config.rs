@@ -9,7 +9,7 @@ use gpumem_settings::{Level, Settings};
 
 use crate::sys::stderr;
 
-const MAX_WORD_BYTES: usize = 64;
+const MAX_WORD_BYTES: usize = 40;
 
 pub struct Config {
     pub settings: Settings,

@@ -33,9 +33,10 @@ fn top_and_report_find_a_running_job_by_its_id() {
 fn top_follows_a_job_to_its_end_in_a_terminal_and_quits() {
     let script = r#"tmux() { command tmux -S socket "$@"; }; trap 'tmux kill-server' EXIT
         shows() { until tmux capture-pane -p | grep -q "$1"; do sleep 0.1; done; }
-        tmux new-session -d -x 100 -y 24 "$0 top; echo status \$?; sleep 300"
+        tmux new-session -d -x 100 -y 24 "$0 top; echo status \$?; $0 report --format html 2>&-; sleep 300"
         shows 'is running'; tmux resize-window -x 9 -y 3; sleep 0.3; tmux resize-window -x 120 -y 40
-        touch stop; shows 'has ended'; tmux send-keys q; shows status; tmux capture-pane -p"#;
+        touch stop; shows 'has ended'; tmux send-keys q; shows status
+        until [ -e gpumem-report.html ]; do sleep 0.1; done; tmux capture-pane -p"#;
     assert_eq!(beside_job(script).stdout.trim(), "status 0");
 }
 

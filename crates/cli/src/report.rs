@@ -14,6 +14,7 @@ use gpumem_report::view::Metric;
 use crate::source::Source;
 use crate::{cells, output};
 
+const DEFAULT_NAME: &str = "gpumem-report";
 /// How long `--watch` waits for a job that is starting to save its first record.
 const START_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -74,12 +75,19 @@ pub fn seconds(text: &str) -> Result<Duration> {
 }
 
 pub fn report(mut arguments: Arguments) -> Result<ExitCode> {
-    let is_for_screen =
-        !matches!(arguments.format, Format::Html | Format::Pprof | Format::Perfetto);
-    ensure!(
-        is_for_screen || arguments.output.is_some() || !io::stdout().is_terminal(),
-        "this format is not for a terminal; name a file with --output"
-    );
+    // These are not for a terminal.
+    let ending = match arguments.format {
+        Format::Html => Some("html"),
+        Format::Pprof => Some("pb.gz"),
+        Format::Perfetto => Some("pftrace"),
+        _ => None,
+    };
+    if let Some(ending) =
+        ending.filter(|_| arguments.output.is_none() && io::stdout().is_terminal())
+    {
+        output::complain(&format!("gpumem: writing to {DEFAULT_NAME}.{ending}\n"));
+        arguments.output = Some(format!("{DEFAULT_NAME}.{ending}").into());
+    }
     let (began, mut has_waited) = (Instant::now(), false);
     loop {
         let is_running = match (arguments.source.load(), arguments.watch) {

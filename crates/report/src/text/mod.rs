@@ -34,10 +34,7 @@ impl Report<'_> {
         let job =
             if self.records.iter().any(|own| own.process.rank.is_some()) { " --job" } else { "" };
         let hint = saved.map(|run| {
-            format!(
-                "More: gpumem report {}{job} --format html -o report.html",
-                words::shell_word(run)
-            )
+            format!("More: gpumem report {}{job} --format html", words::shell_word(run))
         });
         let closing =
             [self.rank_table(), self.table(), self.notes_shown(), hint.iter().cloned().collect()];
