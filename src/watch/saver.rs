@@ -1,8 +1,8 @@
 //! A thread that keeps the record on disk fresh, for a process that will be killed.
 //!
 //! Some programs must have one thread, so it lives only while memory is changing, and it makes way
-//! for `fork`, `unshare`, `setns` and a change of user. It has descriptors of its own, which the program can neither
-//! see nor close.
+//! for `fork`, `unshare`, `setns` and a change of user. It has descriptors of its own, which the
+//! program can neither see nor close.
 
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::SeqCst;

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::{Job, MIB, Outcome, built, number, python_with, source};
+use crate::support::{self, Job, MIB, Outcome, number, python_with, source};
 
 /// Each run is of a copy in its own folder.
 fn run(kept_steps: &str) -> Outcome {
@@ -14,10 +14,7 @@ fn run(kept_steps: &str) -> Outcome {
 }
 
 fn gpumem(command: &str, runs: &[&Outcome]) -> Job {
-    Job::new(built("gpumem"))
-        .without_preload()
-        .arg(command)
-        .args(runs.iter().map(|run| run.path("gpumem-runs")))
+    support::gpumem().arg(command).args(runs.iter().map(|run| run.path("gpumem-runs")))
 }
 
 #[test]

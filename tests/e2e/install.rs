@@ -5,7 +5,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::support::{Job, build_with, built, compile, make, python_with, source};
+use crate::support::{Job, build_with, built, compile, gpumem, make, python_with, source};
 
 /// The command finds its library, and both work, from another folder.
 fn check_prefix(prefix: &Path) {
@@ -39,7 +39,7 @@ fn make_installs_them_and_says_how_the_bare_name_works() {
 
 #[test]
 fn doctor_says_what_will_be_tracked() {
-    let doctor = || Job::new(built("gpumem")).without_preload().args(["doctor", "--python"]);
+    let doctor = || gpumem().args(["doctor", "--python"]);
     let found =
         doctor().arg(python_with("tf-2.22")).on_simulator().env("CUDA_SIM_VMM", "0").run().stdout;
     for words in [

@@ -5,14 +5,16 @@ use std::os::unix::process::ExitStatusExt;
 
 use serde_json::Value;
 
-use crate::support::{Job, MIB, Outcome, assert_at, built, compile, number, python_with, source};
+use crate::support::{
+    Job, MIB, Outcome, assert_at, built, compile, gpumem, number, python_with, source,
+};
 
 fn bare(way: &str) -> Job {
     Job::c("killed.c", &[]).arg(way)
 }
 
 fn supervised(way: &str) -> Job {
-    let job = Job::new(built("gpumem")).without_preload().args(["run", "--"]);
+    let job = gpumem().args(["run", "--"]);
     let program = compile("killed.c", job.folder(), "program", &[]);
     job.arg(program).arg(way)
 }

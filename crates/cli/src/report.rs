@@ -38,7 +38,7 @@ pub struct Arguments {
     cells: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
     Text,
     Json,

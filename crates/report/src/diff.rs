@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 
 use crate::lines::{Figures, Line};
 use crate::words::{self, count, size};
-use crate::{Report, json};
+use crate::{Report, Verdict, json};
 
 const MAX_ROWS: usize = 20;
 const NAME_COLUMNS: usize = 46;
 
 pub struct Diff {
-    verdicts: [Value; 2],
+    verdicts: [Verdict; 2],
     /// The largest change first.
     changes: Vec<(Line, [Figures; 2])>,
 }
@@ -35,12 +35,11 @@ impl Diff {
                     .max(by(|own| own.live_bytes)),
             )
         });
-        Self { verdicts: [before, after].map(|report| json!(report.verdict)), changes }
+        Self { verdicts: [before.verdict, after.verdict], changes }
     }
 
     pub fn to_text(&self) -> String {
-        let [before, after] =
-            self.verdicts.each_ref().map(|verdict| verdict.as_str().unwrap_or_default());
+        let [before, after] = self.verdicts.map(Verdict::name);
         let mut lines = vec![format!("gpumem: {before} -> {after}"), String::new()];
         let row = |[peak, growth, live, space, name]: [String; 5]| {
             format!("{peak:>10}{growth:>11}{live:>11}  {space:<10}{name}")

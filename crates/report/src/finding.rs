@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use gpumem_record::{Moment, Record, Space};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::blame::Culprit;
 use crate::failure::Shortage;
@@ -17,8 +17,7 @@ use crate::words;
 const ERROR_DEVIATIONS: f64 = 3.0;
 
 /// In order of precedence.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     OutOfMemory,
     Growing,
@@ -47,6 +46,12 @@ impl Verdict {
 
     pub(crate) fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|verdict| verdict.name() == name)
+    }
+}
+
+impl Serialize for Verdict {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
     }
 }
 

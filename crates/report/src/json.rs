@@ -14,10 +14,6 @@ const SCHEMA: u32 = 1;
 
 impl Report<'_> {
     pub fn to_json(&self) -> String {
-        format!("{:#}\n", self.to_value())
-    }
-
-    pub fn to_value(&self) -> Value {
         let processes = self.records.iter().map(|record| {
             json!({
                 "pid": record.process.pid,
@@ -42,7 +38,7 @@ impl Report<'_> {
                 "step_unit": steps::source(record).map(steps::unit),
             })
         });
-        json!({
+        let report = json!({
             "schema": SCHEMA,
             "verdict": self.verdict,
             "findings": Value::from_iter(self.findings.iter().map(|finding| self.finding(finding))),
@@ -51,7 +47,8 @@ impl Report<'_> {
             "ranks": Value::from_iter(self.ranks.iter().map(member)),
             "odd_ranks": Value::from_iter(ranks::odd_ones(&self.ranks).iter().map(|own| own.rank.index)),
             "notes": self.notes,
-        })
+        });
+        format!("{report:#}\n")
     }
 
     fn finding(&self, finding: &Finding) -> Value {

@@ -100,7 +100,7 @@ impl<'a> Report<'a> {
             ranks.clear();
         }
         let mut findings = finding::merge_and_rank(findings.into_iter().flatten().collect());
-        for finding in &mut findings {
+        for finding in findings.iter_mut().filter(|_| !ranks.is_empty()) {
             let phrase = finding.phrase();
             let holders = ranks.iter().filter(|member| member.findings.contains(&phrase));
             finding.ranks = holders.map(|member| member.rank.index).collect();

@@ -87,7 +87,8 @@ pub fn resolve_every_frame(run: &mut Run) {
     for (record, frames) in run.records.iter().zip(&wanted) {
         for frame in frames {
             let module = &record.modules[usize::from(frame.module().0)];
-            let entry = by_module.entry(key(module)).or_insert((module.clone(), BTreeSet::new()));
+            let entry =
+                by_module.entry(key(module)).or_insert_with(|| (module.clone(), BTreeSet::new()));
             entry.1.insert(frame.address());
         }
     }

@@ -59,10 +59,7 @@ fn join<'a>(users: &[(&'a Record, &Usage)]) -> Option<Joint<'a>> {
     let peak = |figure: &dyn Fn(&Usage) -> u64| {
         let changes = users.iter().flat_map(|(record, usage)| {
             let (start_ns, bytes) = (record.process.started_unix_ns, i128::from(figure(usage)));
-            [
-                (start_ns, false, bytes),
-                (start_ns.saturating_add(record.process.elapsed_ns), true, -bytes),
-            ]
+            [(start_ns, false, bytes), (record.process.saved_unix_ns(), true, -bytes)]
         });
         let mut changes: Vec<_> = changes.collect();
         changes.sort_unstable();

@@ -85,11 +85,12 @@ pub(crate) fn missing(members: &[Member]) -> usize {
 impl<'a> Member<'a> {
     fn new(mut records: Vec<&'a Record>, gist: impl Fn(&Record) -> Option<Gist>) -> Option<Self> {
         records.sort_by_key(|record| record.process.started_unix_ns);
+        let rank = records[0].process.rank.as_ref()?;
         let gists: Vec<_> = records.iter().filter_map(|record| gist(record)).collect();
         let spaces = processes::joint(&records);
         let devices = spaces.iter().filter(|(space, _)| matches!(space, Space::Device(_)));
         Some(Self {
-            rank: records[0].process.rank.as_ref()?,
+            rank,
             verdict: gists.iter().filter_map(|gist| Verdict::named(&gist.verdict)).min(),
             findings: gists.into_iter().flat_map(|gist| gist.findings).collect(),
             peaks: [

@@ -8,8 +8,6 @@ mod warning;
 
 use std::path::Path;
 
-use serde::Serialize;
-
 use crate::Report;
 use crate::words::{self, count};
 
@@ -19,7 +17,6 @@ const MAX_NOTES: usize = 4;
 const MAX_FINDINGS: usize = 5;
 
 /// Each list of strings is a list of lines.
-#[derive(Serialize)]
 pub struct Prose {
     pub headline: String,
     pub ranks: Vec<String>,
