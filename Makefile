@@ -40,7 +40,7 @@ lint: .venvs/lint/ready
 	.venvs/lint/bin/mypy
 
 bench: simulator .venvs/bench/ready .venvs/readers/ready
-	for name in overhead calls alternating trim reports; do \
+	for name in overhead calls switched trim reports; do \
 		.venvs/bench/bin/python benches/$$name.py $(RELEASE)/libgpumem.so || exit; \
 	done
 

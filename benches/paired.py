@@ -61,8 +61,9 @@ def rounds(
     return results
 
 
-def ratio(own: list[float], peer: list[float]) -> str:
+def ratio(own: list[float], peer: list[float], digits: int = 2) -> str:
     """The median of each round's ratio, and its 95% bootstrap interval."""
     ratios, draws = [a / b for a, b in zip(own, peer, strict=True)], random.Random(0)
     medians = sorted(statistics.median(draws.choices(ratios, k=len(ratios))) for _ in range(2000))
-    return f"{statistics.median(ratios):.2f} ({medians[50]:.2f} to {medians[1949]:.2f})"
+    median, low, high = statistics.median(ratios), medians[50], medians[1949]
+    return f"{median:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"

@@ -50,10 +50,15 @@ impl Membership {
         Self { config, standing: Standing::Bystander, folder: PathBuf::new() }
     }
 
+    #[inline]
     pub fn rise_to(&mut self, standing: Standing) {
-        if standing <= self.standing {
-            return;
+        if standing > self.standing {
+            self.announce(standing);
         }
+    }
+
+    #[cold]
+    fn announce(&mut self, standing: Standing) {
         if self.standing == Standing::Bystander {
             crate::process::signals::arm();
             self.folder = self.new_folder();

@@ -27,7 +27,7 @@ const NO_DEVICE: Status = 100;
 static BOUND: [AtomicU64; WRAPPERS] = [const { AtomicU64::new(0) }; WRAPPERS];
 /// The original behind an export, by call instruction: two libraries may each have their own
 /// runtime.
-static ORIGINALS: AddressCache<512> = AddressCache::new();
+static ORIGINALS: AddressCache<256> = AddressCache::new();
 
 macro_rules! export {
     ($($name:ident $details:tt)*) => {

@@ -12,7 +12,7 @@ use crate::config;
 use crate::limit::{self, Refusal};
 use crate::sys::filter;
 use crate::sys::kernel::{self, PAGE_BYTES};
-use crate::sys::thread::{self, Inside};
+use crate::sys::thread::{self, Inside, Thread};
 use crate::tracker::{self, Request};
 use crate::watch::{self, saver};
 
@@ -142,7 +142,7 @@ extern "C" fn allocate_slowly(
     if block.is_null() {
         note_refusal(bytes)
     } else {
-        record(block, bytes, alignment, None)
+        offer(block, bytes, alignment, None)
     }
     block
 }
@@ -194,7 +194,7 @@ unsafe extern "C" fn reallocate_slowly(old: Block, bytes: usize) -> Block {
     // SAFETY: the caller's contract.
     let block = unsafe { next::REALLOC.get()(old, bytes) };
     if !block.is_null() {
-        record(block, bytes, 1, charge);
+        offer(block, bytes, 1, charge);
         return block;
     }
     if let Some(charge) = charge {
@@ -210,12 +210,17 @@ unsafe extern "C" fn reallocate_slowly(old: Block, bytes: usize) -> Block {
 
 /// Samples a new block, which takes the place of `old`.
 #[inline(never)]
-fn record(block: Block, bytes: usize, alignment: usize, old: Option<Charge>) {
+fn offer(block: Block, bytes: usize, alignment: usize, old: Option<Charge>) {
+    let thread = thread::current();
+    match (!thread.is_inside()).then(|| sample(thread, bytes)).flatten() {
+        Some(weight) => record(block, bytes, alignment, weight, old),
+        None => _ = old.and_then(|old| tracker::enter(|tracker| tracker.refund(Some(old)))),
+    }
+}
+
+#[inline(always)]
+fn record(block: Block, bytes: usize, alignment: usize, weight: Weight, old: Option<Charge>) {
     let Some(inside) = Inside::enter() else { return };
-    let Some(weight) = sample(&inside, bytes) else {
-        old.and_then(|old| tracker::with(&inside, |tracker| tracker.accounts.refund(old)));
-        return watch::poll(&inside);
-    };
     let needs = tracker::with_stack(&inside, |tracker, stack| {
         let mut callers = stack.frames().iter().take(NEW_FRAMES + 1);
         let kind = match () {
@@ -264,11 +269,13 @@ fn note_refusal(bytes: usize) {
 }
 
 /// Whether to record a block of host memory, and at what weight.
-pub(super) fn sample(inside: &Inside, bytes: usize) -> Option<Weight> {
+#[inline]
+pub(super) fn sample(thread: &Thread, bytes: usize) -> Option<Weight> {
     let settings = &config::get()?.settings;
     if !settings.track_host {
-        inside.thread.stop_sampling();
+        thread.stop_sampling();
         return None;
     }
-    inside.thread.sample(bytes, settings.sample_bytes).filter(|_| !inside.thread.in_cuda_call())
+    let weight = thread.sample(bytes, settings.sample_bytes, tracker::STRIDES.of(bytes as u64));
+    weight.filter(|_| !thread.in_cuda_call())
 }

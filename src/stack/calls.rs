@@ -27,6 +27,13 @@ pub struct Calls {
 }
 
 impl Call {
+    #[inline(always)]
+    fn new(modules: &Modules, function: Option<LabelId>, takes_element: bool) -> Self {
+        let (thread, starts_workers) =
+            (thread::current().id(), function.is_some() || takes_element);
+        Self { thread, function, starts_workers, top: modules.top_frame(), stack: None }
+    }
+
     fn stack(&mut self, modules: &mut Modules) -> &PythonStack {
         // SAFETY: the thread is in its call, since it takes the tracker's lock to leave.
         self.stack.get_or_insert_with(|| unsafe { modules.walk_from(self.top) }.clone())
@@ -41,17 +48,9 @@ impl Calls {
         function: Option<LabelId>,
         takes_element: bool,
     ) -> bool {
-        let (thread, starts_workers) =
-            (thread::current().id(), function.is_some() || takes_element);
         let is_outermost = self.own().is_none();
         self.any_made = true;
-        self.in_flight.push(Call {
-            thread,
-            function,
-            starts_workers,
-            top: modules.top_frame(),
-            stack: None,
-        });
+        self.in_flight.push(Call::new(modules, function, takes_element));
         is_outermost
     }
 
@@ -62,6 +61,24 @@ impl Calls {
             call.stack(modules);
             self.last = call.stack.unwrap_or_default();
         }
+    }
+
+    /// [`Calls::begin`] for an op that starts no workers. It declines the first, and any that would
+    /// need room.
+    #[inline(always)]
+    pub fn begin_plain(&mut self, modules: &Modules) -> Option<()> {
+        (self.any_ended && self.in_flight.len() < self.in_flight.capacity()).then(|| {
+            self.in_flight.push(Call::new(modules, None, false));
+        })
+    }
+
+    /// [`Calls::end`], if the last call is this thread's and no worker has had a use for it.
+    #[inline(always)]
+    pub fn end_unused(&mut self) -> Option<()> {
+        let is_unused = |call: &mut Call| {
+            call.thread == thread::current().id() && !call.starts_workers && call.stack.is_none()
+        };
+        self.any_ended.then(|| self.in_flight.pop_if(is_unused))?.map(drop)
     }
 
     /// Whether TensorFlow is in its first op, for which it fills its registries of kernels.

@@ -56,6 +56,14 @@ impl Rule {
         frame_offset: 0,
     };
 
+    /// That of a function with a frame pointer.
+    pub const USUAL: Self = Self {
+        stack: CallerStack::FromFramePointer,
+        stack_offset: 16,
+        frame: CallerFrame::BehindCallerStack,
+        frame_offset: -16,
+    };
+
     pub fn at(image: &Image, address: usize, scratch: &mut Scratch) -> Option<Self> {
         let index_address = image.unwind_index()?;
         let bases = BaseAddresses::default().set_eh_frame_hdr(index_address as u64);
@@ -101,6 +109,7 @@ impl Rule {
         })
     }
 
+    #[inline(always)]
     pub fn pack(self) -> u64 {
         u64::from(self.stack_offset as u32) << 32
             | u64::from(self.frame_offset as u16) << 16

@@ -79,6 +79,7 @@ impl Modules {
         self.python_frames.stack()
     }
 
+    #[inline(always)]
     pub fn top_frame(&self) -> Option<TopFrame> {
         self.interpreter()?.1.top_frame()
     }

@@ -92,6 +92,7 @@ impl Interpreter {
     }
 
     /// This thread's innermost frame. The caller holds the tracker's lock.
+    #[inline(always)]
     pub fn top_frame(&self) -> Option<TopFrame> {
         let state = self.is_running().then(|| (self.thread_state)()).filter(|&state| state != 0)?;
         // SAFETY: it is this thread's state, and the layout says where its pointers are.
@@ -202,6 +203,7 @@ impl Interpreter {
 /// At shutdown the main thread frees the states and frames of daemon threads, which may be in a
 /// walk. It clears the initialised flag first. Putting the state in the filter makes its `free`
 /// wait for the lock, as `munmap` always does, so whatever passed the check stays mapped.
+#[inline(always)]
 fn keeping<T>(state: usize, work: impl FnOnce() -> T) -> T {
     filter::add(state);
     fence(Ordering::SeqCst);

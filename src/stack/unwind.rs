@@ -18,7 +18,7 @@ const MAX_FRAMES: usize = 64;
 /// These are kept on the thread's own stack.
 const MAX_FRESH_STEPS: usize = 56;
 
-static STEPS: AddressCache<{ 1 << 14 }> = AddressCache::new();
+static STEPS: AddressCache<{ 1 << 13 }> = AddressCache::new();
 
 /// The program's frames, innermost first, up to the interpreter's loop.
 pub struct NativeStack {
@@ -32,12 +32,16 @@ struct Registers {
 }
 
 impl NativeStack {
-    /// `describe` is asked about addresses that are not cached.
+    pub const EMPTY: Self = Self { frames: ArrayVec::new_const() };
+
+    /// Fills an empty stack, which is too large to be moved cheaply. `describe` is asked about
+    /// addresses that are not cached.
     #[inline(always)]
     pub fn capture(
+        &mut self,
         inside: &Inside,
         mut describe: impl FnMut(usize) -> Option<(Rule, NativeFrame)>,
-    ) -> Self {
+    ) {
         let (thread, mut extent) = (inside.thread, Extent::new(inside.thread));
         let still_holds = |step: &Step| {
             let slot = step.stack.wrapping_sub(8);
@@ -47,12 +51,10 @@ impl NativeStack {
         };
         let (mut trail, mut fresh) =
             (Trail::of(thread, still_holds), ArrayVec::<Step, MAX_FRESH_STEPS>::new());
-        let (mut stack, mut has_met) = (Self { frames: ArrayVec::new() }, false);
-        let mut registers = Some(Registers::here());
-        let mut is_kept = true;
+        let (mut registers, mut has_met, mut is_kept) = (Some(Registers::here()), false, true);
         while let Some(now) = registers {
             has_met = trail.as_mut().is_some_and(|trail| trail.meets(now.stack, now.instruction));
-            if has_met || stack.frames.is_full() {
+            if has_met || self.frames.is_full() {
                 is_kept &= has_met;
                 break;
             }
@@ -68,21 +70,25 @@ impl NativeStack {
                 instruction: now.instruction,
                 frame: if loader::is_own(call) { 0 } else { frame },
             };
-            stack.push(&step);
+            self.push(&step);
             is_kept &= fresh.try_push(step).is_ok();
-            registers = now.caller(Rule::unpack(rule), &mut extent);
+            // With a branch for the usual rule, the processor need not wait for the cache to say so.
+            registers = if rule == Rule::USUAL.pack() {
+                now.caller(Rule::USUAL, &mut extent)
+            } else {
+                now.caller(Rule::unpack(rule), &mut extent)
+            };
         }
         if let Some(trail) = &mut trail {
             if !has_met {
                 trail.clear();
             }
-            trail.steps().for_each(|step| stack.push(step));
+            trail.steps().for_each(|step| self.push(step));
             // A trail must reach the outermost frame.
             if is_kept {
                 trail.extend(&fresh);
             }
         }
-        stack
     }
 
     #[inline(always)]
@@ -92,6 +98,7 @@ impl NativeStack {
         }
     }
 
+    #[inline]
     pub fn frames(&self) -> &[NativeFrame] {
         &self.frames
     }

@@ -9,7 +9,12 @@ pub const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 static GENERATION: AtomicU64 = AtomicU64::new(SPREAD);
 
 /// Maps a key to two words. A third word checks all three, so a torn entry reads as a miss.
-pub struct AddressCache<const SLOTS: usize>([[AtomicU64; 3]; SLOTS]);
+pub struct AddressCache<const SETS: usize>([Set; SETS]);
+
+/// Two entries in one cache line, the newer first. With one, two busy keys could keep evicting each
+/// other.
+#[repr(align(64))]
+struct Set([[AtomicU64; 3]; 2]);
 
 /// Empties every cache, for when addresses may have changed their meaning.
 pub fn forget_all() {
@@ -21,26 +26,43 @@ pub fn generation() -> u64 {
     GENERATION.load(Acquire)
 }
 
-impl<const SLOTS: usize> AddressCache<SLOTS> {
+impl<const SETS: usize> AddressCache<SETS> {
     pub const fn new() -> Self {
-        Self([const { [const { AtomicU64::new(0) }; 3] }; SLOTS])
+        Self([const { Set([const { [const { AtomicU64::new(0) }; 3] }; 2]) }; SETS])
     }
 
     /// Looks a key up. On a miss it keeps what `find` returns.
     #[inline(always)]
     pub fn get(&self, key: u64, find: impl FnOnce() -> Option<[u64; 2]>) -> Option<[u64; 2]> {
         let spread = key.wrapping_mul(SPREAD);
-        let [check, first, second] = &self.0[(spread >> 40) as usize % SLOTS];
-        let salt = spread ^ generation();
-        let seal = |[a, b]: [u64; 2]| salt ^ a.wrapping_mul(SPREAD).rotate_left(32) ^ b;
-        let cached = [first.load(Relaxed), second.load(Relaxed)];
-        if check.load(Relaxed) == seal(cached) {
-            return Some(cached);
-        }
-        let found = find()?;
-        first.store(found[0], Relaxed);
-        second.store(found[1], Relaxed);
-        check.store(seal(found), Relaxed);
-        Some(found)
+        let (set, salt) = (&self.0[(spread >> 40) as usize % SETS], spread ^ generation());
+        let valid = |entry| {
+            let [check, a, b] = load(entry);
+            (check == seal(salt, [a, b])).then_some([a, b])
+        };
+        valid(&set.0[0]).or_else(|| valid(&set.0[1])).or_else(|| set.add(salt, find))
     }
+}
+
+impl Set {
+    #[cold]
+    #[inline(never)]
+    fn add(&self, salt: u64, find: impl FnOnce() -> Option<[u64; 2]>) -> Option<[u64; 2]> {
+        let [a, b] = find()?;
+        let words = [[seal(salt, [a, b]), a, b], load(&self.0[0])];
+        for (place, &word) in self.0.as_flattened().iter().zip(words.as_flattened()) {
+            place.store(word, Relaxed);
+        }
+        Some([a, b])
+    }
+}
+
+#[inline(always)]
+fn load(entry: &[AtomicU64; 3]) -> [u64; 3] {
+    entry.each_ref().map(|word| word.load(Relaxed))
+}
+
+#[inline(always)]
+fn seal(salt: u64, [a, b]: [u64; 2]) -> u64 {
+    salt ^ a.wrapping_mul(SPREAD).rotate_left(32) ^ b
 }

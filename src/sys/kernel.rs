@@ -74,23 +74,28 @@ pub fn show_label(label: &CStr) {
     }
 }
 
+#[inline]
+pub fn clock_ns() -> u64 {
+    read_clock_ns(libc::CLOCK_MONOTONIC)
+}
+
 /// A clock that is cheap to read, and good to a few milliseconds.
 #[inline]
 pub fn coarse_clock_ns() -> u64 {
-    clock_ns(libc::CLOCK_MONOTONIC_COARSE)
+    read_clock_ns(libc::CLOCK_MONOTONIC_COARSE)
 }
 
 /// The processor time that all threads have used.
 pub fn processor_ns() -> u64 {
-    clock_ns(libc::CLOCK_PROCESS_CPUTIME_ID)
+    read_clock_ns(libc::CLOCK_PROCESS_CPUTIME_ID)
 }
 
 pub fn thread_processor_ns() -> u64 {
-    clock_ns(libc::CLOCK_THREAD_CPUTIME_ID)
+    read_clock_ns(libc::CLOCK_THREAD_CPUTIME_ID)
 }
 
 #[inline]
-fn clock_ns(clock: libc::clockid_t) -> u64 {
+fn read_clock_ns(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the pointer is to a local.
     unsafe { libc::clock_gettime(clock, &mut time) };

@@ -11,6 +11,8 @@ const HELD: u32 = 1;
 const AWAITED: u32 = 2;
 const SPINS: usize = 200;
 
+/// The state comes first, to share a cache line with the start of the value.
+#[repr(C)]
 pub struct Lock<T> {
     state: AtomicU32,
     value: UnsafeCell<T>,
@@ -32,7 +34,14 @@ impl<T> Lock<T> {
     }
 
     /// Takes the lock. Before each sleep it asks `worth_waiting`, and gives up on a no.
+    #[inline(always)]
     pub fn lock(&self, worth_waiting: impl Fn() -> bool) -> Option<Guard<'_, T>> {
+        self.try_lock().or_else(|| self.wait_and_lock(worth_waiting))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn wait_and_lock(&self, worth_waiting: impl Fn() -> bool) -> Option<Guard<'_, T>> {
         for _ in 0..SPINS {
             if self.state.load(Relaxed) == FREE
                 && self.state.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
@@ -80,6 +89,8 @@ pub fn sleep_while_zero(word: &AtomicU32, longest: Duration) {
     futex(word, libc::FUTEX_WAIT, 0, Some(&time));
 }
 
+#[cold]
+#[inline(never)]
 pub fn wake(word: &AtomicU32) {
     futex(word, libc::FUTEX_WAKE, 1, None);
 }

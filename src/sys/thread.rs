@@ -9,6 +9,8 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::hash::BuildHasher;
 use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::compiler_fence;
 
 use foldhash::quality::FixedState;
 use gpumem_ledger::sampling::Sampler;
@@ -174,13 +176,14 @@ impl Thread {
         self.countdown().replace(before) != u64::MAX
     }
 
-    pub fn sample(&self, bytes: usize, mean_bytes: u64) -> Option<Weight> {
+    #[inline]
+    pub fn sample(&self, bytes: usize, mean_bytes: u64, stride_bytes: u64) -> Option<Weight> {
         let mut sampler = self.sampler.take();
         let mut random = fastrand::Rng::with_seed(match self.random_state.get() {
             0 => self.seed(),
             state => state,
         });
-        let weight = sampler.decide(bytes as u64, mean_bytes, || random.f64());
+        let weight = sampler.decide(bytes as u64, mean_bytes, stride_bytes, || random.f64());
         self.sampler.set(sampler);
         self.random_state.set(random.get_seed());
         weight
@@ -199,12 +202,33 @@ impl Thread {
         self.in_driver_call.get() || self.in_runtime_call.get()
     }
 
+    /// A cheaper [`Inside`], for work that can neither set `errno` nor reach a point of cancellation.
+    #[inline(always)]
+    pub fn briefly_inside<T>(&self, work: impl FnOnce() -> Option<T>) -> Option<T> {
+        (!self.inside.replace(true)).then_some(())?;
+        compiler_fence(SeqCst);
+        let result = work();
+        compiler_fence(SeqCst);
+        self.leave();
+        result
+    }
+
+    #[inline(always)]
+    fn leave(&self) {
+        self.inside.set(false);
+        compiler_fence(SeqCst);
+        if self.deferred_signal.get() != 0 {
+            super::signal::raise(self.deferred_signal.take());
+        }
+    }
+
     #[inline(always)]
     fn countdown(&self) -> &Cell<u64> {
         // SAFETY: `Sampler` is `repr(C)` and begins with its countdown.
         unsafe { &*self.sampler.as_ptr().cast() }
     }
 
+    #[cold]
     fn seed(&self) -> u64 {
         FixedState::default().hash_one((std::time::Instant::now(), std::ptr::from_ref(self)))
     }
@@ -227,12 +251,14 @@ pub struct Inside {
 
 impl Inside {
     /// `None` if the thread is inside already, as when a signal handler interrupts a hook.
+    #[inline]
     pub fn enter() -> Option<Self> {
         (!current().is_inside()).then(Self::again)
     }
 
     /// For a call that only gpumem can answer. If the thread is inside already, it was gpumem that
     /// called TensorFlow, which it does with no lock held.
+    #[inline]
     pub fn again() -> Self {
         let (thread, mut cancel_state) = (current(), 0);
         let was_inside = thread.inside.replace(true);
@@ -243,10 +269,10 @@ impl Inside {
 }
 
 impl Drop for Inside {
+    #[inline]
     fn drop(&mut self) {
-        self.thread.inside.set(self.was_inside);
-        if self.thread.deferred_signal.get() != 0 && !self.was_inside {
-            super::signal::raise(self.thread.deferred_signal.take());
+        if !self.was_inside {
+            self.thread.leave();
         }
         kernel::set_errno(self.errno);
         // SAFETY: the state came from libc, and the pointer is to a field.

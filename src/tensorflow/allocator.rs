@@ -12,6 +12,7 @@ use crate::limit::{self, Refusal, device};
 use crate::symbols::Role;
 use crate::sys::thread::{self, Inside};
 use crate::tracker::{self, Request, Tracker};
+use crate::watch;
 
 /// `AllocatorStats` is at most 16 words in the releases tried. The fifth is the limit.
 const STATS_WORDS: usize = 128;
@@ -144,13 +145,17 @@ pub unsafe extern "C-unwind" fn allocate_tensor(
 #[inline(never)]
 fn add(allocator: Allocator, address: usize, bytes: usize) {
     let Some(inside) = Inside::enter() else { return };
-    tracker::with_stack(&inside, |tracker, stack| {
+    let space = tracker::with_stack(&inside, |tracker, stack| {
         let space = tracker.slabs.space_of(allocator)?;
         let request = Request { space, kind: Kind::Carved, stack };
         let charge = tracker.charge(request, Weight::exact(bytes as u64), None);
         tracker.slabs.add_tensor(&mut tracker.accounts, address as u64, charge);
-        Some(())
+        Some(space)
     });
+    // A process that uses a device has a thread for this.
+    if space == Some(Some(Space::Host)) {
+        watch::poll(&inside);
+    }
 }
 
 #[inline(never)]

@@ -55,6 +55,11 @@ pub unsafe extern "C-unwind" fn execute(
         let get =
             library.helper::<unsafe extern "C" fn(usize, usize) -> *const c_char>(Helper::OpName);
         let name = get.map(|get| get(op, status)).filter(|name| !name.is_null());
+        if let Some(_in_flight) =
+            name.filter(|&name| is_plain(name)).and_then(|_| InFlight::plain())
+        {
+            return original(op, results, count, status);
+        }
         let name = name.and_then(|name| CStr::from_ptr(name).to_str().ok()).unwrap_or_default();
         let eager = EagerOp::new(library, op, status);
         let stage = dataset::Unfinished::read(&eager, name);
@@ -67,7 +72,29 @@ pub unsafe extern "C-unwind" fn execute(
     }
 }
 
+/// Whether an op is surely neither a function nor part of a pipeline. An eager loop runs thousands of
+/// those a second, each with gpumem's code gone from the caches, so they get a short path.
+///
+/// # Safety
+/// `name` is a C string.
+#[inline(always)]
+unsafe fn is_plain(name: *const c_char) -> bool {
+    // SAFETY: the caller's contract, and no byte is read after the nul.
+    let mut bytes = (0..).map(|at| unsafe { *name.add(at) } as u8).take_while(|&byte| byte != 0);
+    let mut last_four = 0u32;
+    bytes.all(|byte| {
+        last_four = last_four << 8 | u32::from(byte);
+        !matches!(&last_four.to_be_bytes(), b"\0\0__" | b"Data" | b"Iter")
+    })
+}
+
 impl InFlight {
+    #[inline(always)]
+    fn plain() -> Option<Self> {
+        tracker::try_briefly(|tracker| tracker.calls.begin_plain(&tracker.modules)).map(|()| Self)
+    }
+
+    #[inline(never)]
     fn begin(name: &str) -> Option<Self> {
         tracker::enter(|tracker| {
             // Many scripts set TF_CONFIG themselves, which they must do before their first op.
@@ -97,16 +124,27 @@ impl InFlight {
 }
 
 impl Drop for InFlight {
+    #[inline(always)]
     fn drop(&mut self) {
-        let Some(inside) = Inside::enter() else { return };
-        // Other threads read this one's frames until the call is taken off the list.
-        let wants_saver = tracker::with_even_if_exhausted(&inside, |tracker| {
-            tracker.calls.end(&mut tracker.modules);
-            watch::saver::is_wanted(tracker)
-        });
-        if wants_saver == Some(true) {
-            watch::saver::start(&inside);
+        let end = |tracker: &mut Tracker| {
+            (!watch::saver::is_wanted(tracker)).then(|| tracker.calls.end_unused())?
+        };
+        if tracker::try_briefly(end).is_none() {
+            end_call();
         }
-        watch::poll(&inside);
     }
+}
+
+#[inline(never)]
+fn end_call() {
+    let Some(inside) = Inside::enter() else { return };
+    // Other threads read this one's frames until the call is taken off the list.
+    let wants_saver = tracker::with_even_if_exhausted(&inside, |tracker| {
+        tracker.calls.end(&mut tracker.modules);
+        watch::saver::is_wanted(tracker)
+    });
+    if wants_saver == Some(true) {
+        watch::saver::start(&inside);
+    }
+    watch::poll(&inside);
 }

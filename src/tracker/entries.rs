@@ -31,7 +31,7 @@ impl Tracker {
                 if is_start_up { StackRef::without_frames(true, stack.tags) } else { stack };
             (accounts.replace(old, space, stack, weight, now_ns), stack.warm_up)
         });
-        self.is_warming_up = is_warm_up;
+        (self.is_warming_up, self.charged_ns) = (is_warm_up, now_ns);
         if let Some(annotation) = annotation.filter(|_| request.kind.is_tensor()) {
             self.accounts.note_tensor(&charge, || annotation.tensor(weight.block_bytes()));
         }

@@ -7,11 +7,11 @@ use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
 use gpumem_ledger::{
-    Accounts, Charge, Context, CudaBlocks, Definitions, Failures, Labels, Map, Mappings, Retention,
-    Slabs, Stages,
+    Accounts, Charge, Churn, Context, CudaBlocks, Definitions, Failures, HeapBlocks, Labels, Map,
+    Mappings, Retention, Slabs, Stages, Strides,
 };
 use gpumem_record::{Coverage, Process, PythonFrameId, Rank, Record, Space};
 use gpumem_settings::PoolMode;
@@ -26,8 +26,8 @@ use crate::config::{self, Config};
 use crate::family::{Membership, Role, Standing};
 use crate::stack::{Calls, Modules, NativeStack, annotation};
 use crate::sys::lock::Lock;
-use crate::sys::thread::Inside;
-use crate::sys::{allocator, cache, filter, own_heap};
+use crate::sys::thread::{self, Inside};
+use crate::sys::{allocator, cache, filter, kernel, own_heap};
 
 /// A process that is neither Python nor a CUDA client counts once its heap passes this.
 const COUNTING_HEAP_BYTES: u64 = 16 << 20;
@@ -37,6 +37,7 @@ static TRACKER: Lock<Option<Tracker>> = Lock::new(None);
 /// id.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 static STOPPED: AtomicBool = AtomicBool::new(false);
+pub static STRIDES: Strides = Strides::new();
 
 pub struct Tracker {
     pub accounts: Accounts,
@@ -65,8 +66,11 @@ pub struct Tracker {
     pub rank: Option<Rank>,
     /// Whether the last allocation was made by an import.
     pub is_warming_up: bool,
-    heap: Map<usize, Charge>,
-    started: Instant,
+    heap: HeapBlocks,
+    churn: Option<Churn<'static>>,
+    /// When the last allocation was entered.
+    charged_ns: u64,
+    started_ns: u64,
     started_unix_ns: u64,
 }
 
@@ -152,6 +156,14 @@ pub fn enter<T>(work: impl FnOnce(&mut Tracker) -> T) -> Option<T> {
     with(&Inside::enter()?, work)
 }
 
+/// [`enter`], at less cost, unless that would mean waiting. `work` makes no system call, and neither
+/// allocates nor panics.
+#[inline(always)]
+pub fn try_briefly<T>(work: impl FnOnce(&mut Tracker) -> Option<T>) -> Option<T> {
+    thread::current()
+        .briefly_inside(|| work(TRACKER.try_lock()?.as_mut().filter(|_| !STOPPED.load(Relaxed))?))
+}
+
 /// [`with`], and the native stack, which is unwound before the lock is taken.
 #[inline(always)]
 pub fn with_stack<T>(
@@ -159,7 +171,8 @@ pub fn with_stack<T>(
     work: impl FnOnce(&mut Tracker, &NativeStack) -> T,
 ) -> Option<T> {
     let describe = |address| with(inside, |tracker| tracker.modules.describe(address));
-    let stack = NativeStack::capture(inside, describe);
+    let mut stack = NativeStack::EMPTY;
+    stack.capture(inside, describe);
     with(inside, |tracker| work(tracker, &stack))
 }
 
@@ -197,8 +210,10 @@ impl Tracker {
             lookout: Lookout::default(),
             rank: config.rank.clone(),
             is_warming_up: false,
-            heap: Map::default(),
-            started: Instant::now(),
+            heap: HeapBlocks::default(),
+            churn: settings.thins_churn.then(|| Churn::new(&STRIDES)),
+            charged_ns: 0,
+            started_ns: kernel::clock_ns(),
             started_unix_ns: SystemTime::UNIX_EPOCH
                 .elapsed()
                 .map_or(0, |since| since.as_nanos() as u64),
@@ -206,8 +221,9 @@ impl Tracker {
     }
 
     /// The time since the process started.
+    #[inline]
     pub fn now_ns(&self) -> u64 {
-        self.started.elapsed().as_nanos() as u64
+        kernel::clock_ns().saturating_sub(self.started_ns)
     }
 
     pub fn all_live_bytes(&self) -> u64 {
@@ -220,19 +236,31 @@ impl Tracker {
         }
     }
 
+    #[inline]
     pub fn add_block(&mut self, address: usize, charge: Charge) {
-        if self.heap.try_reserve(1).is_err() {
-            return self.accounts.refund(charge);
+        if let Some(churn) = &mut self.churn {
+            churn.note_sample(
+                charge.weight,
+                self.charged_ns,
+                self.accounts.live_bytes(Space::Host),
+            );
         }
         match self.heap.insert(address, charge) {
-            // Its release went unseen, as when a signal handler frees during a hook.
-            Some(stale) => self.accounts.refund(stale),
-            None => filter::add(address),
+            Ok(None) => filter::add(address),
+            // An earlier release went unseen, as when a signal handler frees during a hook.
+            Ok(Some(lost)) | Err(lost) => {
+                self.churn.iter_mut().for_each(|churn| churn.note_free(lost.weight));
+                self.refund(Some(lost));
+            }
         }
     }
 
+    #[inline]
     pub fn take_block(&mut self, address: usize) -> Option<Charge> {
-        self.heap.remove(&address).inspect(|_| filter::remove(address))
+        let charge = self.heap.remove(address)?;
+        filter::remove(address);
+        self.churn.iter_mut().for_each(|churn| churn.note_free(charge.weight));
+        Some(charge)
     }
 
     /// Notes, once, something that limits what the report can say.
@@ -247,6 +275,7 @@ impl Tracker {
         self.review_standing();
     }
 
+    #[inline]
     pub fn review_standing(&mut self) {
         if self.coverage.cuda_seen || self.modules.tensorflow_seen() {
             self.membership.rise_to(Standing::Leads);

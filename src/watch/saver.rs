@@ -35,6 +35,7 @@ static THREAD: AtomicI32 = AtomicI32::new(0);
 static IS_RETIRED: AtomicBool = AtomicBool::new(false);
 static MUST_END: AtomicU32 = AtomicU32::new(0);
 
+#[inline]
 pub fn is_wanted(tracker: &Tracker) -> bool {
     let saving = &tracker.saving;
     !saving.has_saver

@@ -1,14 +1,12 @@
 //! The sums and history of every callsite and every space.
 
-use std::collections::BTreeMap;
-
 use gpumem_record::{
     Failure, Gauge, Holder, Kind, Levels, Moment, Peak, Record, Space, Tensor, Totals, Usage,
 };
 
 use crate::callsites::Callsites;
 use crate::history::{self, Clock};
-use crate::usage::Meter;
+use crate::usage::Meters;
 use crate::{CallsiteId, StackRef, Steps, Weight};
 
 /// A failure keeps this many of the callsites that held the most.
@@ -21,13 +19,13 @@ const THIN_EVERY_POINTS: usize = 64_000;
 #[must_use]
 pub struct Charge {
     pub callsite: CallsiteId,
-    weight: Weight,
+    pub weight: Weight,
 }
 
 #[derive(Debug, Default)]
 pub struct Accounts {
     callsites: Callsites,
-    spaces: BTreeMap<Space, Meter>,
+    meters: Meters,
     clock: Clock,
     steps: Steps,
     new_points: usize,
@@ -36,6 +34,7 @@ pub struct Accounts {
 }
 
 impl Charge {
+    #[inline]
     pub fn bytes(&self) -> u64 {
         self.weight.bytes
     }
@@ -64,6 +63,7 @@ impl Accounts {
 
     /// Records an allocation that takes the place of `old`, as `realloc` makes. The two are one
     /// change, so that a buffer which keeps growing shows no dip to zero and no doubled peak.
+    #[inline]
     pub fn replace(
         &mut self,
         old: Option<Charge>,
@@ -97,6 +97,7 @@ impl Accounts {
     }
 
     /// Records a release.
+    #[inline]
     pub fn refund(&mut self, charge: Charge) {
         self.post(charge.callsite, 0, |totals| subtract(totals, charge.weight));
     }
@@ -119,45 +120,54 @@ impl Accounts {
         self.callsites.get(charge.callsite).map(|site| site.space)
     }
 
+    #[inline]
     pub fn kind_of(&self, charge: &Charge) -> Option<Kind> {
         self.callsites.get(charge.callsite).map(|site| site.stack.tags.kind)
     }
 
+    #[inline]
     pub fn live_bytes(&self, space: Space) -> u64 {
         self.levels(space).get(Gauge::Live)
     }
 
+    #[inline]
     pub fn levels(&self, space: Space) -> &Levels {
         static UNUSED: Levels = Levels(Vec::new());
-        self.spaces.get(&space).map_or(&UNUSED, |meter| &meter.usage.levels)
+        self.meters.get(space).map_or(&UNUSED, |meter| &meter.usage.levels)
     }
 
     pub fn spaces(&self) -> impl Iterator<Item = Space> {
-        self.spaces.keys().copied()
+        self.meters.iter().map(|(space, _)| space)
     }
 
     pub fn usage(&mut self, space: Space) -> &mut Usage {
-        &mut self.spaces.entry(space).or_default().usage
+        &mut self.meters.open(space).usage
     }
 
     /// Notes figures that the driver or kernel gave at one moment.
     pub fn read(&mut self, space: Space, readings: &[(Gauge, u64)]) {
-        self.spaces.entry(space).or_default().read(space, readings, self.clock.current());
+        self.meters.open(space).read(space, readings, self.clock.current());
     }
 
     /// Counts an event, such as memory that came with no allocation call.
+    #[inline]
     pub fn tick(&mut self, now_ns: u64) {
         self.changes += 1;
         if self.clock.tick(now_ns, self.steps.counts()) {
-            let of_gauges = self.spaces.values_mut().flat_map(|meter| &mut meter.usage.histories);
-            self.callsites.histories().chain(of_gauges).for_each(history::halve);
+            self.halve_histories();
         }
+    }
+
+    #[cold]
+    fn halve_histories(&mut self) {
+        let of_gauges = self.meters.usages().flat_map(|usage| &mut usage.histories);
+        self.callsites.histories().chain(of_gauges).for_each(history::halve);
     }
 
     /// Runs something that may begin a step, and so end the step in which a peak fell.
     pub fn count_steps(&mut self, count: impl FnOnce(&mut Steps)) {
         count(&mut self.steps);
-        for peak in self.spaces.values_mut().filter_map(|meter| meter.usage.peak.as_mut()) {
+        for peak in self.meters.usages().filter_map(|usage| usage.peak.as_mut()) {
             self.steps.complete(&mut peak.moment);
         }
     }
@@ -196,14 +206,15 @@ impl Accounts {
 
     /// Copies the accounts into a record.
     pub fn export(&self, record: &mut Record) {
-        self.callsites.export(record, |space| self.spaces.get(&space).map_or(0, |m| m.peaks));
+        self.callsites.export(record, |space| self.meters.get(space).map_or(0, |m| m.peaks));
         record.spaces =
-            self.spaces.iter().map(|(&space, meter)| (space, meter.usage.clone())).collect();
+            self.meters.iter().map(|(space, meter)| (space, meter.usage.clone())).collect();
         record.periods = self.clock.periods.clone();
         record.process.steps = self.steps.counts();
     }
 
     /// Returns whether the change took its space to a new peak.
+    #[inline]
     fn post(&mut self, callsite: CallsiteId, events: u32, change: impl Fn(&mut Totals)) -> bool {
         self.changes += 1;
         if self.new_points >= THIN_EVERY_POINTS {
@@ -211,8 +222,7 @@ impl Accounts {
             self.callsites.bound_histories();
         }
         let Some(entry) = self.callsites.get_mut(callsite) else { return false };
-        let (meter, period) =
-            (self.spaces.entry(entry.site.space).or_default(), self.clock.current());
+        let (meter, period) = (self.meters.open(entry.site.space), self.clock.current());
         entry.catch_up(meter.peaks);
         let site = &mut entry.site;
         let before = site.totals.live_bytes;
@@ -225,6 +235,7 @@ impl Accounts {
     }
 }
 
+#[inline]
 fn add(totals: &mut Totals, weight: Weight) {
     totals.live_bytes = totals.live_bytes.saturating_add(weight.bytes);
     totals.total_bytes = totals.total_bytes.saturating_add(weight.bytes);
@@ -238,6 +249,7 @@ fn add(totals: &mut Totals, weight: Weight) {
     }
 }
 
+#[inline]
 fn subtract(totals: &mut Totals, weight: Weight) {
     totals.live_bytes = totals.live_bytes.saturating_sub(weight.bytes);
     totals.live_blocks = (totals.live_blocks - f64::from(weight.blocks)).max(0.0);

@@ -1,6 +1,6 @@
 //! The bounded table of callsites.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 
 use foldhash::fast::FixedState;
 use gpumem_record::{Callsite, NativeFrame, Point, PythonFrameId, Record, Space, Stack, Tags};
@@ -44,8 +44,27 @@ pub(crate) struct Callsites {
 }
 
 impl StackRef<'_> {
+    #[inline]
     pub fn without_frames(warm_up: bool, tags: Tags) -> Self {
         Self { warm_up, tags: Tags { kind: tags.kind, ..Tags::default() }, ..Self::default() }
+    }
+
+    /// It stands for the stack, whose frames are never compared: reading them again would cost more
+    /// than all the rest. In a full table, the odds that any two are confused are 1 in 20 billion.
+    #[inline]
+    fn fingerprint(&self, space: Space) -> u64 {
+        let Self { native, python, warm_up, tags, .. } = *self;
+        let mut hasher = FixedState::default().build_hasher();
+        (space, native.len() as u8, python.len() as u8, warm_up, tags).hash(&mut hasher);
+        let ((pairs, last), (fours, rest)) = (native.as_chunks::<2>(), python.as_chunks::<4>());
+        let word = |bits: u128, id: &PythonFrameId| bits << 32 | u128::from(id.0);
+        for [a, b] in pairs {
+            hasher.write_u128(u128::from(a.to_bits()) << 64 | u128::from(b.to_bits()));
+        }
+        fours.iter().for_each(|four| hasher.write_u128(four.iter().fold(0, word)));
+        hasher.write_u128(rest.iter().fold(0, word));
+        hasher.write_u64(last.first().map_or(0, |frame| frame.to_bits()));
+        hasher.finish()
     }
 }
 
@@ -76,6 +95,7 @@ impl Callsites {
         self.entries.iter_mut().map(|entry| &mut entry.site.history)
     }
 
+    #[cold]
     pub fn bound_histories(&mut self) {
         let mut points: usize = self.iter().map(|site| site.history.len()).sum();
         if points <= MAX_POINTS {
@@ -99,10 +119,13 @@ impl Callsites {
     }
 
     /// The callsite to file a stack under.
+    #[inline]
     pub fn find(&mut self, space: Space, stack: StackRef) -> CallsiteId {
-        if let Some(id) = self.intern(space, stack, MAX_WHOLE_STACKS) {
-            return id;
-        }
+        self.intern(space, stack, MAX_WHOLE_STACKS).unwrap_or_else(|| self.shorten(space, stack))
+    }
+
+    #[cold]
+    fn shorten(&mut self, space: Space, stack: StackRef) -> CallsiteId {
         self.shortened_stacks += 1;
         let kept = if stack.user_line.is_empty() { SHORT_NATIVE_FRAMES } else { 0 };
         let native = stack.native.get(..kept).unwrap_or(stack.native);
@@ -129,22 +152,16 @@ impl Callsites {
 
     /// Finds a callsite, or adds it if there are fewer than `room`.
     fn intern(&mut self, space: Space, stack: StackRef, room: usize) -> Option<CallsiteId> {
+        let hash = stack.fingerprint(space);
+        match self.by_stack.find(hash, |&(other, _)| other == hash) {
+            Some(&(_, id)) => Some(id),
+            None => (self.entries.len() < room).then(|| self.add(space, stack, hash)),
+        }
+    }
+
+    #[cold]
+    fn add(&mut self, space: Space, stack: StackRef, hash: u64) -> CallsiteId {
         let StackRef { native, python, warm_up, tags, .. } = stack;
-        let hash = FixedState::default().hash_one((space, native, python, warm_up, tags));
-        let known = self.by_stack.find(hash, |&(other, id)| {
-            other == hash
-                && self.get(id).is_some_and(|Callsite { space: own, stack, .. }| {
-                    (*own, stack.warm_up, stack.tags) == (space, warm_up, tags)
-                        && stack.native == native
-                        && stack.python == python
-                })
-        });
-        if let Some(&(_, id)) = known {
-            return Some(id);
-        }
-        if self.entries.len() >= room {
-            return None;
-        }
         let id = CallsiteId(self.entries.len() as u32);
         let site = Callsite {
             space,
@@ -156,6 +173,6 @@ impl Callsites {
         };
         self.entries.push(Entry { site, peaks: 0 });
         self.by_stack.insert_unique(hash, (hash, id), |entry| entry.0);
-        Some(id)
+        id
     }
 }

@@ -62,6 +62,7 @@ impl Failures {
     }
 
     /// Notes an allocation, which may be the retry of a refusal.
+    #[inline]
     pub fn served(
         &mut self,
         accounts: &Accounts,

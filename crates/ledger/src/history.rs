@@ -29,6 +29,7 @@ impl Default for Clock {
 }
 
 impl Clock {
+    #[inline]
     pub fn current(&self) -> u16 {
         (self.periods.len() - 1) as u16
     }
@@ -40,8 +41,9 @@ impl Clock {
 
     /// Counts one allocation. If this merged the periods, every history must be [`halve`]d.
     #[must_use]
+    #[inline]
     pub fn tick(&mut self, now_ns: u64, steps: BySource<u64>) -> bool {
-        let last = self.periods[self.periods.len() - 1];
+        let last = &self.periods[self.periods.len() - 1];
         let ended = last.events >= self.events_per_period || last.busy_ns >= self.ns_per_period;
         let merged = ended && self.periods.len() == MAX_PERIODS;
         if merged {
@@ -60,6 +62,7 @@ impl Clock {
         merged
     }
 
+    #[cold]
     fn merge_neighbours(&mut self) {
         let join = |a: Period, b: &Period| Period {
             events: a.events + b.events,
@@ -76,6 +79,7 @@ impl Clock {
 }
 
 /// Notes that a callsite's live bytes went from `before` to `after`, by `events` allocations.
+#[inline(always)]
 pub(crate) fn note(history: &mut Vec<Point>, period: u16, before: u64, after: u64, events: u32) {
     let point = Point {
         period,

@@ -1,15 +1,18 @@
 //! Who allocated what, and when. Nothing here knows about hooks, threads or locks.
 //!
-//! [`Accounts`] keeps the sums and history of each callsite. [`Mappings`], [`CudaBlocks`] and
-//! [`Slabs`] know which [`Charge`] to give back when an address or handle is released.
+//! [`Accounts`] keeps the sums and history of each callsite. [`HeapBlocks`], [`Mappings`],
+//! [`CudaBlocks`] and [`Slabs`] know which [`Charge`] to give back when an address or handle is
+//! released.
 #![forbid(unsafe_code)]
 
 mod accounts;
 mod atlas;
 mod callsites;
+mod churn;
 mod cuda;
 mod definitions;
 mod failures;
+mod heap;
 mod history;
 mod labels;
 mod mappings;
@@ -23,9 +26,11 @@ mod usage;
 
 pub use accounts::{Accounts, Charge};
 pub use callsites::{CallsiteId, StackRef};
+pub use churn::{Churn, Strides};
 pub use cuda::{Block, BlockKey, Context, CudaBlocks, DevicePtr, Lifetime, MemoryHandle, Pool};
 pub use definitions::{Definitions, GraphId};
 pub use failures::{Failures, ThreadId};
+pub use heap::HeapBlocks;
 pub use labels::Labels;
 pub use mappings::Mappings;
 pub use python_frames::{PythonFrames, PythonStack};

@@ -1,4 +1,4 @@
-//! Keeps one space's sums and gauges.
+//! Keeps each space's sums and gauges.
 
 use gpumem_record::{Gauge, Kind, Levels, Space, Totals, Usage};
 
@@ -11,8 +11,42 @@ pub(crate) struct Meter {
     pub peaks: u64,
 }
 
+/// There are few, and a list is quicker to search than a map.
+#[derive(Debug, Default)]
+pub(crate) struct Meters(Vec<(Space, Meter)>);
+
+impl Meters {
+    #[inline]
+    pub fn get(&self, space: Space) -> Option<&Meter> {
+        self.iter().find_map(|(own, meter)| (own == space).then_some(meter))
+    }
+
+    #[inline]
+    pub fn open(&mut self, space: Space) -> &mut Meter {
+        let known = self.0.iter().position(|(own, _)| *own == space);
+        let index = known.unwrap_or_else(|| self.add(space));
+        &mut self.0[index].1
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = (Space, &Meter)> {
+        self.0.iter().map(|(space, meter)| (*space, meter))
+    }
+
+    pub fn usages(&mut self) -> impl Iterator<Item = &mut Usage> {
+        self.0.iter_mut().map(|(_, meter)| &mut meter.usage)
+    }
+
+    #[cold]
+    fn add(&mut self, space: Space) -> usize {
+        self.0.push((space, Meter::default()));
+        self.0.len() - 1
+    }
+}
+
 impl Meter {
     /// Follows a callsite that went from `before` to `after`. Returns whether that made a new peak.
+    #[inline]
     pub fn post(
         &mut self,
         space: Space,
@@ -43,7 +77,7 @@ impl Meter {
             self.set(gauge, bytes, period);
         }
         let levels = &mut self.usage.levels;
-        if levels.get(Gauge::Carved) > levels.get(Gauge::CarvedPeak) {
+        if kind == Kind::Carved && levels.get(Gauge::Carved) > levels.get(Gauge::CarvedPeak) {
             levels.set(Gauge::CarvedPeak, levels.get(Gauge::Carved));
         }
         // The host's reserve and fullest moment are the kernel's to say.
@@ -68,6 +102,7 @@ impl Meter {
         self.settle(space, true);
     }
 
+    #[inline(always)]
     fn set(&mut self, gauge: Gauge, bytes: u64, period: u16) {
         let Usage { levels, histories, .. } = &mut self.usage;
         let before = levels.get(gauge);

@@ -59,6 +59,8 @@ pub struct Settings {
     pub track_device: bool,
     /// Zero records every call.
     pub sample_bytes: u64,
+    /// Whether sizes that only churn may be sampled less often. A rate that was asked for is kept.
+    pub thins_churn: bool,
     pub device_limit: Option<DeviceLimit>,
     pub host_limit: Option<Limit>,
     pub pinned_limit: Option<Limit>,
@@ -92,6 +94,7 @@ impl Default for Settings {
             track_host: true,
             track_device: true,
             sample_bytes: DEFAULT_SAMPLE_BYTES,
+            thins_churn: true,
             device_limit: None,
             host_limit: None,
             pinned_limit: None,

@@ -67,10 +67,10 @@ pub const VARIABLES: &[Variable] = &[
     },
     Variable {
         name: "GPUMEM_SAMPLE",
-        help: "Mean bytes between heap samples; 0 records every call [default: 128KiB]",
+        help: "Mean bytes between heap samples; 0 records every call [default: 128KiB, adapting]",
         example: "512KiB",
         reader: |settings, value| {
-            settings.sample_bytes = size::parse(&word(value))?;
+            (settings.sample_bytes, settings.thins_churn) = (size::parse(&word(value))?, false);
             Ok(())
         },
     },
