@@ -69,10 +69,10 @@ def tracked(library: Path, folder: Path, gpumem: list[str]) -> None:
     times = paired.rounds(
         ROUNDS, tools, lambda prefix: paired.figures(paired.run(prefix + command))
     )
-    for at, name in enumerate(["tensor", "device block"]):
+    for at, name in enumerate(["A tensor", "Its free", "A device block", "Its free"]):
         pairs = zip(times["gpumem"], times["plain"], strict=True)
         added = statistics.median(own[at] - plain[at] for own, plain in pairs)
-        print(f"A {name} and its free take {added / 1000:.2f} µs longer.")
+        print(f"{name} takes {added / 1000:.2f} µs longer.")
 
 
 def scale(calls: str, folder: Path, exact: list[str]) -> None:

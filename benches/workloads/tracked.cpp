@@ -29,21 +29,31 @@ class Driver : public tsl::SubAllocator {
   bool SupportsCoalescing() const override { return false; }
 };
 
-// Under as many native frames as an eager op has.
-template <typename Pair>
-[[gnu::noinline]] double median_ns(Pair pair, int depth = 25) {
-  if (depth > 0) {
-    volatile double result = median_ns(pair, depth - 1);
-    return result;
-  }
-  std::vector<double> times;
-  for (int round = 0; round < 20000; round++) {
-    auto began = std::chrono::steady_clock::now();
-    pair();
-    times.push_back(std::chrono::nanoseconds(std::chrono::steady_clock::now() - began).count());
-  }
+using Clock = std::chrono::steady_clock;
+
+double median(std::vector<double> &times) {
   std::sort(times.begin(), times.end());
   return times[times.size() / 2];
+}
+
+// Gives the nanoseconds of each of the two calls, under as many native frames as an eager op has.
+template <typename Take, typename Give>
+[[gnu::noinline]] void time_calls(double *results, Take take, Give give, int depth = 25) {
+  if (depth > 0) {
+    time_calls(results, take, give, depth - 1);
+    asm volatile("");
+    return;
+  }
+  std::vector<double> taking, giving;
+  for (int round = 0; round < 20000; round++) {
+    auto began = Clock::now();
+    void *block = take();
+    auto between = Clock::now();
+    give(block);
+    giving.push_back(std::chrono::nanoseconds(Clock::now() - between).count());
+    taking.push_back(std::chrono::nanoseconds(between - began).count());
+  }
+  results[0] = median(taking), results[1] = median(giving);
 }
 
 }  // namespace
@@ -54,13 +64,15 @@ extern "C" void time_pairs(double *results) {
   cuCtxSetCurrent(context);
   std::unique_ptr<tsl::Allocator> allocator =
       std::make_unique<tsl::BFCAllocator>(std::make_unique<Driver>(), 1 << 30, "timed", tsl::BFCAllocator::Options());
-  results[0] = median_ns([&] {
+  auto tensor = [&] {
     tsl::profiler::ScopedMemoryDebugAnnotation op("dense/MatMul");
-    allocator->DeallocateRaw(allocator->AllocateRaw(64, 65536));
-  });
-  results[1] = median_ns([] {
+    return allocator->AllocateRaw(64, 65536);
+  };
+  auto block = [] {
     void *block = nullptr;
     cuMemAlloc_v2(&block, 65536);
-    cuMemFree_v2(block);
-  });
+    return block;
+  };
+  time_calls(results, tensor, [&](void *tensor) { allocator->DeallocateRaw(tensor); });
+  time_calls(results + 2, block, cuMemFree_v2);
 }

@@ -3,7 +3,7 @@
 import ctypes
 import sys
 
-results = (ctypes.c_double * 2)()
+results = (ctypes.c_double * 4)()
 
 
 def descend(depth: int) -> None:

@@ -1,4 +1,4 @@
-"""Runs one workload of training.py in short turns, with gpumem switched in and out at random.
+"""Runs one workload of training.py in short turns, with gpumem switched in and out.
 
 Usage: turns.py fit|eager|pipeline SWITCH_LIBRARY LENGTH [control]. With `control`, it stays out.
 It prints the seconds with it, the seconds without, and the share of the time that its threads ran.
@@ -6,7 +6,7 @@ It prints the seconds with it, the seconds without, and the share of the time th
 
 import contextlib
 import ctypes
-import random
+import itertools
 import statistics
 import sys
 import time
@@ -24,10 +24,10 @@ pairs: list[dict[bool, float]] = []
 
 
 def take_turns() -> Iterator[None]:
-    order = random.Random(0)
-    while True:
+    """The sides go first by turns, and so share what comes at each epoch's end."""
+    for order in itertools.cycle([(True, False), (False, True)]):
         pair = {}
-        for is_in in order.sample([True, False], 2):
+        for is_in in order:
             switch.switch_to(is_in and not is_control)
             started = time.perf_counter()
             yield from [None] * STEPS_A_TURN

@@ -211,8 +211,8 @@ unsafe extern "C" fn reallocate_slowly(old: Block, bytes: usize) -> Block {
 /// Samples a new block, which takes the place of `old`.
 #[inline(never)]
 fn offer(block: Block, bytes: usize, alignment: usize, old: Option<Charge>) {
-    let thread = thread::current();
-    match (!thread.is_inside()).then(|| sample(thread, bytes)).flatten() {
+    let (thread, stride_bytes) = (thread::current(), tracker::STRIDES.of(bytes as u64));
+    match (!thread.is_inside()).then(|| sample(thread, bytes, stride_bytes)).flatten() {
         Some(weight) => record(block, bytes, alignment, weight, old),
         None => _ = old.and_then(|old| tracker::enter(|tracker| tracker.refund(Some(old)))),
     }
@@ -270,12 +270,12 @@ fn note_refusal(bytes: usize) {
 
 /// Whether to record a block of host memory, and at what weight.
 #[inline]
-pub(super) fn sample(thread: &Thread, bytes: usize) -> Option<Weight> {
+pub(super) fn sample(thread: &Thread, bytes: usize, stride_bytes: u64) -> Option<Weight> {
     let settings = &config::get()?.settings;
     if !settings.track_host {
         thread.stop_sampling();
         return None;
     }
-    let weight = thread.sample(bytes, settings.sample_bytes, tracker::STRIDES.of(bytes as u64));
+    let weight = thread.sample(bytes, settings.sample_bytes, stride_bytes);
     weight.filter(|_| !thread.in_cuda_call())
 }

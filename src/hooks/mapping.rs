@@ -142,7 +142,7 @@ fn record(range: Range<u64>, old: Pieces, mut admission: Admission) {
         let is_programs = !tracker.modules.maps_for_others(stack);
         if is_programs {
             let request = Request { space: Space::Host, kind: Kind::Mapping, stack };
-            let weight = heap::sample(inside.thread, (range.end - range.start) as usize);
+            let weight = heap::sample(inside.thread, (range.end - range.start) as usize, 0);
             let charge = weight.map(|weight| tracker.charge(request, weight, old.next()));
             tracker.mappings.insert(range, charge);
         }

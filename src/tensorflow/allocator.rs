@@ -1,6 +1,8 @@
 //! TensorFlow's allocators: the tensors that they hand out, and the requests that they refuse.
 
 use std::cell::Cell;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gpumem_ledger::{Allocator, Weight};
 use gpumem_record::{Gauge, Kind, Space};
@@ -17,6 +19,9 @@ use crate::watch;
 /// `AllocatorStats` is at most 16 words in the releases tried. The fifth is the limit.
 const STATS_WORDS: usize = 128;
 const STATS_LIMIT: usize = 4;
+
+/// The last allocator that carved a tensor on the host. It lasts as long as the process.
+static HOST_ALLOCATOR: AtomicUsize = AtomicUsize::new(0);
 
 /// `AllocationAttributes`, as far as gpumem reads it.
 #[repr(C)]
@@ -73,7 +78,7 @@ pub unsafe extern "C-unwind" fn carve(
                 library.hooked::<unsafe extern "C-unwind" fn(usize, usize)>(Role::Uncarve);
             match release.filter(|_| !is_within_limits(Allocator(this), bytes)) {
                 Some(release) => release(this, std::mem::take(&mut address)),
-                None => add(Allocator(this), address, bytes),
+                None => offer(Allocator(this), address, bytes),
             }
         }
     }
@@ -85,9 +90,7 @@ pub unsafe extern "C-unwind" fn carve(
 
 /// The entry goes first: once the allocator has the tensor, another thread may be given it.
 pub fn uncarve(address: usize) {
-    let removed = tracker::enter(|tracker| {
-        tracker.slabs.remove_tensor(&mut tracker.accounts, address as u64)
-    });
+    let removed = tracker::enter(|tracker| tracker.remove_tensor(address as u64));
     if let Some(Some((Space::Host, bytes))) = removed.filter(|_| host::is_on()) {
         host::count(-(bytes as i64));
     }
@@ -142,18 +145,29 @@ pub unsafe extern "C-unwind" fn allocate_tensor(
     address
 }
 
+/// The host's tensors are thinned as its heap blocks are, unless a limit must count each.
+#[inline]
+fn offer(allocator: Allocator, address: usize, bytes: usize) {
+    let thins = allocator.0 == HOST_ALLOCATOR.load(Relaxed) && !host::is_on();
+    let stride_bytes = if thins { tracker::STRIDES.of(bytes as u64) } else { 0 };
+    if let Some(weight) = thread::current().sample(bytes, 0, stride_bytes) {
+        add(allocator, address, weight);
+    }
+}
+
 #[inline(never)]
-fn add(allocator: Allocator, address: usize, bytes: usize) {
+fn add(allocator: Allocator, address: usize, weight: Weight) {
     let Some(inside) = Inside::enter() else { return };
     let space = tracker::with_stack(&inside, |tracker, stack| {
         let space = tracker.slabs.space_of(allocator)?;
         let request = Request { space, kind: Kind::Carved, stack };
-        let charge = tracker.charge(request, Weight::exact(bytes as u64), None);
-        tracker.slabs.add_tensor(&mut tracker.accounts, address as u64, charge);
+        let charge = tracker.charge(request, weight, None);
+        tracker.add_tensor(address as u64, charge);
         Some(space)
     });
-    // A process that uses a device has a thread for this.
     if space == Some(Some(Space::Host)) {
+        HOST_ALLOCATOR.store(allocator.0, Relaxed);
+        // A process that uses a device has a thread for this.
         watch::poll(&inside);
     }
 }

@@ -16,6 +16,7 @@ use gpumem_ledger::{
 use gpumem_record::{Coverage, Process, PythonFrameId, Rank, Record, Space};
 use gpumem_settings::PoolMode;
 
+mod blocks;
 mod caps;
 mod entries;
 
@@ -27,7 +28,7 @@ use crate::family::{Membership, Role, Standing};
 use crate::stack::{Calls, Modules, NativeStack, annotation};
 use crate::sys::lock::Lock;
 use crate::sys::thread::{self, Inside};
-use crate::sys::{allocator, cache, filter, kernel, own_heap};
+use crate::sys::{allocator, cache, kernel, own_heap};
 
 /// A process that is neither Python nor a CUDA client counts once its heap passes this.
 const COUNTING_HEAP_BYTES: u64 = 16 << 20;
@@ -234,33 +235,6 @@ impl Tracker {
         if let Some(charge) = charge {
             self.accounts.refund(charge);
         }
-    }
-
-    #[inline]
-    pub fn add_block(&mut self, address: usize, charge: Charge) {
-        if let Some(churn) = &mut self.churn {
-            churn.note_sample(
-                charge.weight,
-                self.charged_ns,
-                self.accounts.live_bytes(Space::Host),
-            );
-        }
-        match self.heap.insert(address, charge) {
-            Ok(None) => filter::add(address),
-            // An earlier release went unseen, as when a signal handler frees during a hook.
-            Ok(Some(lost)) | Err(lost) => {
-                self.churn.iter_mut().for_each(|churn| churn.note_free(lost.weight));
-                self.refund(Some(lost));
-            }
-        }
-    }
-
-    #[inline]
-    pub fn take_block(&mut self, address: usize) -> Option<Charge> {
-        let charge = self.heap.remove(address)?;
-        filter::remove(address);
-        self.churn.iter_mut().for_each(|churn| churn.note_free(charge.weight));
-        Some(charge)
     }
 
     /// Notes, once, something that limits what the report can say.

@@ -1,6 +1,7 @@
 //! Real processes under the real preload. docs/testing.md says how to run them.
 
 mod attribution;
+mod churn;
 mod command;
 mod compare;
 mod cuda;

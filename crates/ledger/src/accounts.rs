@@ -47,6 +47,7 @@ impl Charge {
             bytes: bytes as u64,
             blocks: self.weight.blocks * share,
             variance: self.weight.variance * share,
+            ..self.weight
         };
         self.weight.bytes -= weight.bytes;
         self.weight.blocks -= weight.blocks;
@@ -75,7 +76,7 @@ impl Accounts {
         if stack.warm_up {
             self.clock.skip(now_ns)
         } else {
-            self.tick(now_ns)
+            self.advance(now_ns, weight.events)
         }
         let callsite = self.callsites.find(space, stack);
         let mut elsewhere = old;
@@ -125,6 +126,12 @@ impl Accounts {
         self.callsites.get(charge.callsite).map(|site| site.stack.tags.kind)
     }
 
+    /// All that is live at a charge's callsite.
+    #[inline]
+    pub fn live_bytes_beside(&self, charge: &Charge) -> u64 {
+        self.callsites.get(charge.callsite).map_or(0, |site| site.totals.live_bytes)
+    }
+
     #[inline]
     pub fn live_bytes(&self, space: Space) -> u64 {
         self.levels(space).get(Gauge::Live)
@@ -150,10 +157,14 @@ impl Accounts {
     }
 
     /// Counts an event, such as memory that came with no allocation call.
-    #[inline]
     pub fn tick(&mut self, now_ns: u64) {
+        self.advance(now_ns, 1);
+    }
+
+    #[inline]
+    fn advance(&mut self, now_ns: u64, events: u32) {
         self.changes += 1;
-        if self.clock.tick(now_ns, self.steps.counts()) {
+        if self.clock.tick(now_ns, events, self.steps.counts()) {
             self.halve_histories();
         }
     }

@@ -60,7 +60,7 @@ fn pieces(slab: &Range<u64>, blocks: &BTreeMap<u64, &Charge>) -> Vec<Stretch> {
     let overhang = blocks.range(..slab.start).next_back();
     for (&start, charge) in overhang.into_iter().chain(blocks.range(slab.clone())) {
         reach(start, None);
-        reach(start + charge.bytes(), Some(charge.callsite.0));
+        reach(start + charge.weight.block_bytes(), Some(charge.callsite.0));
     }
     reach(slab.end, None);
     pieces

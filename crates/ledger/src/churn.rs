@@ -2,7 +2,7 @@
 //!
 //! A training loop passes gigabytes a second through a few sizes of tensor. Sampling those is most
 //! of what gpumem costs, and shows nothing new. A leak raises the count of its size's live samples,
-//! and that size then goes back to the usual rate at once.
+//! and a cache holds many at one callsite. Either sends that size back to the usual rate at once.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU32;
@@ -22,6 +22,8 @@ const SAMPLE_EVERY_NS: u64 = 10_000_000;
 const HEAP_PART: u64 = 64;
 const LONGEST_STRIDE_BYTES: u64 = 4 << 20;
 const SPARE_SAMPLES: u32 = 8;
+/// A callsite that holds this many samples' worth is a pile, whose level thinning would blur.
+const PILE_SAMPLES: u64 = 8;
 
 /// For each class, the least that a sample is to stand for. Hooks read it without a lock.
 #[derive(Debug, Default)]
@@ -38,6 +40,9 @@ struct Class {
     live_samples: u32,
     /// More live samples than this may be a leak.
     usual_samples: u32,
+    /// When a sample last fell on a pile, and how often one has done so while thinned.
+    piled_ns: Option<u64>,
+    relapses: u32,
     window: Window,
 }
 
@@ -73,16 +78,25 @@ impl<'a> Churn<'a> {
         Self { strides, classes: Default::default() }
     }
 
+    /// `site_bytes` and `heap_bytes` are what is live at the sample's callsite, and in all.
     #[inline]
-    pub fn note_sample(&mut self, weight: Weight, now_ns: u64, heap_bytes: u64) {
+    pub fn note_sample(&mut self, weight: Weight, now_ns: u64, site_bytes: u64, heap_bytes: u64) {
         let Some(index) = class_of(weight.block_bytes()) else { return };
-        let Class { live_samples, usual_samples, window } = &mut self.classes[index];
+        let Class { live_samples, usual_samples, piled_ns, relapses, window } =
+            &mut self.classes[index];
+        if site_bytes >= PILE_SAMPLES * weight.bytes {
+            *piled_ns = Some(now_ns);
+            *relapses += u32::from(weight.events > 1);
+        }
+        // The wait doubles, so that it comes to cover a pile that is seldom added to.
+        let wait_ns = WINDOW_NS.saturating_mul(2u64.saturating_pow(*relapses + 1));
+        let has_pile = piled_ns.is_some_and(|piled_ns| now_ns.saturating_sub(piled_ns) < wait_ns);
         *live_samples += 1;
         window.bytes += weight.bytes;
         window.most_samples = window.most_samples.max(*live_samples);
         let window_ns = now_ns.saturating_sub(window.since_ns);
-        let stride_bytes = if live_samples > usual_samples {
-            *usual_samples = *live_samples;
+        let stride_bytes = if live_samples > usual_samples || has_pile {
+            *usual_samples = (*live_samples).max(*usual_samples);
             0
         } else if window_ns >= WINDOW_NS {
             // An old peak must not hide a new leak, and chance must not look like one.
@@ -130,7 +144,7 @@ mod tests {
                 let stride_bytes = strides.of(block_bytes);
                 let weight = sampler.decide(block_bytes, 128 << 10, stride_bytes, || random.f64());
                 let Some(weight) = weight else { continue };
-                churn.note_sample(weight, step * 5_000_000, heap_bytes);
+                churn.note_sample(weight, step * 5_000_000, weight.bytes, heap_bytes);
                 outcome.samples += 1;
                 if index == 7 && step >= leak_from {
                     outcome.kept_bytes += weight.bytes;
@@ -150,6 +164,23 @@ mod tests {
         assert!(samples(128 * MIB, BLOCK_BYTES) < 40_000 / 6);
         assert_eq!(samples(8 * MIB, BLOCK_BYTES), 40_000);
         assert_eq!(samples(1 << 40, MIB), 40_000);
+    }
+
+    #[test]
+    fn a_cache_that_turns_over_slowly_is_soon_sampled_in_full() {
+        let (strides, mut random) = (Strides::new(), fastrand::Rng::with_seed(3));
+        let (mut churn, mut sampler, mut blurred) = (Churn::new(&strides), Sampler::default(), 0);
+        // A block passes every millisecond, and every 3 s one goes into the cache.
+        for ms in 0..3_000_000 {
+            let (is_cached, stride_bytes) = (ms % 3000 == 0, strides.of(BLOCK_BYTES));
+            blurred += u32::from(is_cached && stride_bytes > BLOCK_BYTES);
+            if let Some(weight) = sampler.decide(BLOCK_BYTES, 0, stride_bytes, || random.f64()) {
+                let site_bytes = if is_cached { 100 * MIB } else { weight.bytes };
+                churn.note_sample(weight, ms * 1_000_000, site_bytes, 1 << 30);
+                churn.note_free(weight);
+            }
+        }
+        assert!((1..100).contains(&blurred), "{blurred} of 1,000");
     }
 
     #[test]

@@ -79,7 +79,7 @@ mod tests {
 
     #[test]
     fn every_charge_comes_back_whole_and_once_whatever_it_replaces() {
-        let sampled = Weight { bytes: 1000, blocks: 2.5, variance: 9.0 };
+        let sampled = Weight { bytes: 1000, blocks: 2.5, variance: 9.0, events: 1 };
         let weights = [Weight::exact(0), Weight::exact(48), Weight::exact(1 << 32), sampled];
         let charge = |weight| Charge { callsite: CallsiteId(7), weight };
         for (old, new) in weights.into_iter().flat_map(|old| weights.map(|new| (old, new))) {

@@ -39,10 +39,10 @@ impl Clock {
         self.last_event_ns = Some(now_ns);
     }
 
-    /// Counts one allocation. If this merged the periods, every history must be [`halve`]d.
+    /// Counts allocations. If this merged the periods, every history must be [`halve`]d.
     #[must_use]
     #[inline]
-    pub fn tick(&mut self, now_ns: u64, steps: BySource<u64>) -> bool {
+    pub fn tick(&mut self, now_ns: u64, events: u32, steps: BySource<u64>) -> bool {
         let last = &self.periods[self.periods.len() - 1];
         let ended = last.events >= self.events_per_period || last.busy_ns >= self.ns_per_period;
         let merged = ended && self.periods.len() == MAX_PERIODS;
@@ -54,7 +54,7 @@ impl Clock {
         }
         let gap = self.last_event_ns.replace(now_ns).map_or(0, |last| now_ns.saturating_sub(last));
         if let Some(period) = self.periods.last_mut() {
-            period.events += 1;
+            period.events += u64::from(events);
             period.busy_ns += gap.min(LONGEST_GAP_NS);
             period.end_ns = now_ns;
             period.steps = steps;

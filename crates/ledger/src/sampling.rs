@@ -14,11 +14,13 @@ pub struct Weight {
     pub blocks: f32,
     /// Its share of the variance of any sum it is part of, in square bytes.
     pub variance: f32,
+    /// The samples that the usual rate would have taken for it. They measure the work done.
+    pub events: u32,
 }
 
 impl Weight {
     pub fn exact(bytes: u64) -> Self {
-        Self { bytes, blocks: 1.0, variance: 0.0 }
+        Self { bytes, blocks: 1.0, variance: 0.0, events: 1 }
     }
 
     /// The size of the block itself, which for a sampled one is only near.
@@ -31,11 +33,12 @@ impl Weight {
     }
 
     /// A block that is recorded so seldom that it counts as `bytes`.
-    fn sampled(size: u64, bytes: f64) -> Self {
+    fn sampled(size: u64, bytes: f64, events: u32) -> Self {
         Self {
             bytes: (bytes + 0.5) as u64,
             blocks: (bytes / size as f64) as f32,
             variance: (bytes * (bytes - size as f64)) as f32,
+            events,
         }
     }
 }
@@ -73,7 +76,8 @@ impl Sampler {
         (bar < size.saturating_add(mean_bytes) as f64).then_some(())?;
         let chance = if is_large { 1.0 } else { -(-(size as f64) / mean_bytes as f64).exp_m1() };
         let bytes = size as f64 / chance;
-        (bar < bytes).then(|| Weight::sampled(size, bytes.max(stride)))
+        let thinned = bytes.max(stride);
+        (bar < bytes).then(|| Weight::sampled(size, thinned, (thinned / bytes + uniform()) as u32))
     }
 
     /// Returns whether the block holds a sample point.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use gpumem_record::{Space, Stretch};
 
-use crate::{Accounts, Charge, Map, atlas};
+use crate::{Charge, Map, atlas};
 
 /// The address of one of TensorFlow's allocator objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,18 +47,15 @@ impl Slabs {
         self.ranges.remove(&start);
     }
 
-    pub fn add_tensor(&mut self, accounts: &mut Accounts, address: u64, charge: Charge) {
-        if let Some(stale) = self.tensors.insert(address, charge) {
-            accounts.refund(stale);
-        }
+    /// Returns the charge of a tensor at that address whose release went unseen.
+    #[inline]
+    pub fn add_tensor(&mut self, address: u64, charge: Charge) -> Option<Charge> {
+        self.tensors.insert(address, charge)
     }
 
-    /// Returns the tensor's space and size, if it was listed.
-    pub fn remove_tensor(&mut self, accounts: &mut Accounts, address: u64) -> Option<(Space, u64)> {
-        let charge = self.tensors.remove(&address)?;
-        let removed = accounts.space_of(&charge).map(|space| (space, charge.bytes()));
-        accounts.refund(charge);
-        removed
+    #[inline]
+    pub fn take_tensor(&mut self, address: u64) -> Option<Charge> {
+        self.tensors.remove(&address)
     }
 
     /// The longest free stretch in any one of an allocator's slabs.
@@ -83,7 +80,7 @@ impl Slabs {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{StackRef, Weight};
+    use crate::{Accounts, StackRef, Weight};
 
     #[test]
     fn holes_join_when_their_neighbour_goes_and_end_with_their_slab() {
@@ -93,10 +90,10 @@ mod tests {
         slabs.add_range(Allocator(2), 3000, 500);
         for address in [1010, 1040, 1070] {
             let charge = accounts.charge(Space::Pinned, StackRef::default(), Weight::exact(10), 0);
-            slabs.add_tensor(&mut accounts, address, charge);
+            assert_eq!(slabs.add_tensor(address, charge), None);
         }
         assert_eq!(slabs.largest_hole_bytes(ours), 25);
-        slabs.remove_tensor(&mut accounts, 1040);
+        accounts.refund(slabs.take_tensor(1040).unwrap());
         assert_eq!(slabs.largest_hole_bytes(ours), 50);
         assert_eq!(accounts.live_bytes(Space::Pinned), 20);
     }

@@ -145,7 +145,7 @@ pub struct Totals {
 /// A stretch of the run. Imports and the interpreter's start-up and shutdown take none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Period {
-    /// Work done: the number of allocations recorded.
+    /// Work done: the number of allocations recorded, or thinned out.
     pub events: u64,
     /// Time spent, with long waits shortened.
     pub busy_ns: u64,

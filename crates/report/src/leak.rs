@@ -2,15 +2,17 @@
 
 use std::cmp::Reverse;
 
-use gpumem_record::{Callsite, Record, Space};
+use gpumem_record::{Callsite, Record, Space, Totals};
 
 use crate::blame::{self, Frame, Owner};
 use crate::finding::{Finding, Verdict};
 use crate::group::{self, Group};
 use crate::subject::Subject;
 
-/// A sampled heap leak must be this large.
+/// A sampled heap leak must be this large, and this many standard deviations, since one sample of
+/// a small block can stand for more.
 const MIN_SAMPLED_BYTES: u64 = 1 << 20;
+const MIN_DEVIATIONS: f64 = 2.0;
 
 /// libc functions that give their caller something to free. Whatever else libc allocates, such as
 /// stdout's buffer, it keeps for itself.
@@ -48,13 +50,14 @@ pub(crate) fn find<'a>(subject: &Subject<'a>, known: &[Finding]) -> Vec<Finding<
             (finding.kind, finding.space) == (Verdict::Growing, group.space)
                 && finding.sites.iter().any(|site| site.culprit() == culprit)
         };
-        (is_large_enough(record, group.space, totals.live_bytes) && !known.iter().any(is_known))
-            .then(|| Finding {
+        (is_large_enough(record, group.space, &totals) && !known.iter().any(is_known)).then(|| {
+            Finding {
                 variance: totals.live_variance,
                 blocks: totals.live_blocks,
                 sites,
                 ..Finding::new(Verdict::Leaked, record, group.space, totals.live_bytes)
-            })
+            }
+        })
     };
     subject.groups.iter().filter(|_| record.process.has_ended).filter_map(leaked).collect()
 }
@@ -76,9 +79,10 @@ fn is_leaked(record: &Record, site: &Callsite) -> bool {
     !is_kept
 }
 
-fn is_large_enough(record: &Record, space: Space, bytes: u64) -> bool {
+fn is_large_enough(record: &Record, space: Space, totals: &Totals) -> bool {
     let is_exact = space != Space::Host || record.coverage.sample_bytes == 0;
-    bytes >= if is_exact { 1 } else { MIN_SAMPLED_BYTES }
+    totals.live_bytes >= if is_exact { 1 } else { MIN_SAMPLED_BYTES }
+        && totals.live_bytes as f64 >= MIN_DEVIATIONS * totals.live_variance.sqrt()
 }
 
 fn is_kept_by_libc<'a>(frames: impl Iterator<Item = Frame<'a>>) -> bool {

@@ -1,0 +1,68 @@
+//! Keeps the charges of heap blocks and carved tensors until their addresses are released.
+
+use gpumem_ledger::Charge;
+use gpumem_record::Space;
+
+use super::Tracker;
+use crate::sys::filter;
+
+impl Tracker {
+    #[inline]
+    pub fn add_block(&mut self, address: usize, charge: Charge) {
+        self.note_sample(&charge);
+        match self.heap.insert(address, charge) {
+            Ok(None) => filter::add(address),
+            // An earlier release went unseen, as when a signal handler frees during a hook.
+            Ok(Some(lost)) | Err(lost) => {
+                self.note_free(&lost);
+                self.accounts.refund(lost);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn take_block(&mut self, address: usize) -> Option<Charge> {
+        let charge = self.heap.remove(address)?;
+        filter::remove(address);
+        self.note_free(&charge);
+        Some(charge)
+    }
+
+    pub fn add_tensor(&mut self, address: u64, charge: Charge) {
+        if self.accounts.space_of(&charge) == Some(Space::Host) {
+            self.note_sample(&charge);
+        }
+        self.slabs.add_tensor(address, charge).and_then(|lost| self.refund_tensor(lost));
+    }
+
+    /// Returns the tensor's space and size, if it was listed.
+    pub fn remove_tensor(&mut self, address: u64) -> Option<(Space, u64)> {
+        let charge = self.slabs.take_tensor(address)?;
+        self.refund_tensor(charge)
+    }
+
+    fn refund_tensor(&mut self, charge: Charge) -> Option<(Space, u64)> {
+        let (space, bytes) = (self.accounts.space_of(&charge), charge.bytes());
+        if space == Some(Space::Host) {
+            self.note_free(&charge);
+        }
+        self.accounts.refund(charge);
+        Some((space?, bytes))
+    }
+
+    #[inline]
+    fn note_sample(&mut self, charge: &Charge) {
+        if let Some(churn) = &mut self.churn {
+            let heap_bytes = self.accounts.live_bytes(Space::Host);
+            let site_bytes = self.accounts.live_bytes_beside(charge);
+            churn.note_sample(charge.weight, self.charged_ns, site_bytes, heap_bytes);
+        }
+    }
+
+    #[inline]
+    fn note_free(&mut self, charge: &Charge) {
+        if let Some(churn) = &mut self.churn {
+            churn.note_free(charge.weight);
+        }
+    }
+}
