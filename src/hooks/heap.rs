@@ -28,6 +28,7 @@ pub(super) const ABSURD_BYTES: usize = 1 << 56;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc(bytes: usize) -> Block {
+    start_cache_line();
     // SAFETY: the caller's contract.
     allocate(bytes, 1, move || unsafe { next::MALLOC.get()(bytes) })
 }
@@ -85,6 +86,7 @@ unsafe extern "C" fn posix_memalign(result: *mut Block, alignment: usize, bytes:
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free(block: Block) {
+    start_cache_line();
     // SAFETY: the caller's contract.
     unsafe { if may_be_listed(block) { free_slowly(block) } else { next::FREE.get()(block) } }
 }
@@ -114,6 +116,13 @@ unsafe extern "C" fn reallocarray(old: Block, count: usize, each: usize) -> Bloc
 #[unsafe(naked)]
 unsafe extern "C" fn programs_realloc(old: Block, bytes: usize) -> Block {
     std::arch::naked_asm!("jmp qword ptr [rip + realloc@GOTPCREL]")
+}
+
+/// Aligns the function that it begins, so that the processor fetches its usual path at once.
+#[inline(always)]
+fn start_cache_line() {
+    // SAFETY: at most it adds instructions that do nothing.
+    unsafe { std::arch::asm!(".p2align 6", options(nomem, nostack, preserves_flags)) }
 }
 
 #[inline(always)]

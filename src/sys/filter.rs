@@ -1,6 +1,7 @@
 //! A counting filter over addresses. `free` reads one bit of it to learn, nearly always, that a
 //! block is of no interest. It is changed only under the tracker's lock.
 
+use std::arch::asm;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
@@ -15,13 +16,32 @@ static BITS: [AtomicU64; SLOTS / 64] = [const { AtomicU64::new(0) }; SLOTS / 64]
 /// Neighbouring blocks share a cache line of the filter. The high bits spread page-aligned ones.
 #[inline(always)]
 fn slot(address: usize) -> usize {
-    ((address >> 4) ^ (address >> 21)) % SLOTS
+    (mixed(address) >> 4) as usize % SLOTS
 }
 
 #[inline(always)]
+fn mixed(address: usize) -> u32 {
+    (address >> 17) as u32 ^ address as u32
+}
+
+/// The compiler's own test of a bit makes `free` longer and slower.
+#[inline(always)]
 pub fn may_hold(address: usize) -> bool {
-    let slot = slot(address);
-    BITS[slot / 64].load(Relaxed) >> (slot % 64) & 1 != 0
+    let mixed = mixed(address);
+    let word = BITS[(mixed >> 10) as usize % BITS.len()].load(Relaxed);
+    // SAFETY: it only computes in registers.
+    unsafe {
+        asm!(
+            "shr ecx, 4",
+            "bt {word}, rcx",
+            "jc {found}",
+            word = in(reg) word,
+            inout("ecx") mixed => _,
+            found = label { return true },
+            options(nomem, nostack),
+        );
+    }
+    false
 }
 
 pub fn add(address: usize) {
