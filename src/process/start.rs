@@ -12,7 +12,7 @@ use gpumem_settings::{BAD_SETTING_STATUS, Level, Settings};
 use crate::config::{self, Config};
 use crate::family::{self, Standing};
 use crate::sys::thread::{Inside, Thread};
-use crate::sys::{allocator, kernel, loader, memory, own_heap, stderr};
+use crate::sys::{allocator, kernel, loader, own_heap, stderr};
 use crate::tracker::{self, Tracker};
 use crate::{pool, share, watch};
 
@@ -34,7 +34,6 @@ pub fn start() -> Option<&'static Config> {
     stderr::remember();
     loader::prepare();
     allocator::prepare();
-    memory::prepare();
     let settings = Settings::read(env::vars_os()).unwrap_or_else(|error| {
         config::warn(error);
         kernel::exit_now(BAD_SETTING_STATUS.into())

@@ -1,11 +1,6 @@
 //! Reads of the program's memory.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::kernel::{self, PAGE_BYTES};
-
-static FIRST_BREAK: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 /// # Safety
 /// `address` is readable and holds a valid `T`.
@@ -31,23 +26,6 @@ pub fn is_readable(address: usize) -> bool {
     page != 0 && kernel::errno() != libc::EFAULT
 }
 
-/// Notes where the heap that `brk` extends now ends.
-pub fn prepare() {
-    FIRST_BREAK.store(program_break(), Relaxed);
-}
-
-/// Every page between two breaks is mapped, so this saves asking the kernel.
-#[inline]
-fn is_in_main_heap(address: usize) -> bool {
-    (FIRST_BREAK.load(Relaxed)..program_break()).contains(&address)
-}
-
-#[inline]
-fn program_break() -> usize {
-    // SAFETY: with no increment it changes nothing.
-    unsafe { libc::sbrk(0) }.addr()
-}
-
 /// Copies bytes that may not be mapped.
 pub fn try_read<const N: usize>(address: usize) -> Option<[u8; N]> {
     const { assert!(N > 0 && N <= PAGE_BYTES) };
@@ -65,9 +43,9 @@ pub unsafe fn try_text<'a>(address: usize, most: usize) -> Option<&'a [u8]> {
     while length < most {
         let next = address.checked_add(length)?;
         if length == 0 || next.is_multiple_of(PAGE_BYTES) {
-            (is_in_main_heap(next) || is_readable(next)).then_some(())?;
+            is_readable(next).then_some(())?;
         }
-        // SAFETY: this page has just been found to be mapped.
+        // SAFETY: the kernel has just read this page.
         if unsafe { read::<u8>(next) } == 0 {
             break;
         }

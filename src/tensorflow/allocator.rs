@@ -1,8 +1,8 @@
 //! TensorFlow's allocators: the tensors that they hand out, and the requests that they refuse.
 
 use std::cell::Cell;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use gpumem_ledger::{Allocator, Weight};
 use gpumem_record::{Gauge, Kind, Space};
@@ -22,6 +22,8 @@ const STATS_LIMIT: usize = 4;
 
 /// The last allocator that carved a tensor on the host. It lasts as long as the process.
 static HOST_ALLOCATOR: AtomicUsize = AtomicUsize::new(0);
+/// Whether any of its tensors has gone unlisted, and would pass for a hole.
+static HAS_THINNED: AtomicBool = AtomicBool::new(false);
 
 /// `AllocationAttributes`, as far as gpumem reads it.
 #[repr(C)]
@@ -152,6 +154,8 @@ fn offer(allocator: Allocator, address: usize, bytes: usize) {
     let stride_bytes = if thins { tracker::STRIDES.of(bytes as u64) } else { 0 };
     if let Some(weight) = thread::current().sample(bytes, 0, stride_bytes) {
         add(allocator, address, weight);
+    } else if !HAS_THINNED.load(Relaxed) {
+        HAS_THINNED.store(true, Relaxed);
     }
 }
 
@@ -180,6 +184,7 @@ fn fail(allocator: Option<Allocator>, bytes: usize) {
     let refused = inside.thread.refused.take();
     let Some(space) = known().or(refused) else { return };
     let kind = if allocator.is_some() { Kind::Carved } else { Kind::Tensor };
+    let allocator = allocator.filter(|_| space != Space::Host || !HAS_THINNED.load(Relaxed));
     Refusal { kind, allocator, is_final: true, ..Refusal::new(space, bytes as u64) }.enter(&inside);
 }
 

@@ -3,7 +3,7 @@
 use gpumem_ledger::Charge;
 use gpumem_record::Space;
 
-use super::Tracker;
+use super::{STRIDES, Tracker};
 use crate::sys::filter;
 
 impl Tracker {
@@ -48,6 +48,16 @@ impl Tracker {
         }
         self.accounts.refund(charge);
         Some((space?, bytes))
+    }
+
+    pub fn expire_strides(&mut self, now_ns: u64) {
+        self.churn.iter_mut().for_each(|churn| churn.expire(now_ns));
+    }
+
+    /// For good, once the host has refused a request: a retry that succeeds must be seen.
+    pub fn stop_thinning(&mut self) {
+        self.churn = None;
+        STRIDES.clear();
     }
 
     #[inline]

@@ -59,6 +59,9 @@ impl Tracker {
 
     /// Describes a request that has just failed.
     pub fn failure(&mut self, request: Request, bytes: u64) -> Failure {
+        if request.space == Space::Host {
+            self.stop_thinning();
+        }
         let (annotation, now_ns) = (Annotation::current(thread::current()), self.now_ns());
         let failure = self.at_callsite(request, annotation, |accounts, stack| {
             accounts.failure(request.space, stack, bytes, now_ns)

@@ -31,6 +31,7 @@ pub fn read(inside: &Inside, reader: Reader) -> Option<()> {
     let (resident, processor_ns) = (procfs::resident()?, kernel::processor_ns());
     let (surplus_bytes, asked_ns) = tracker::with(inside, |tracker| {
         let (now_ns, surplus_bytes) = (tracker.now_ns(), surplus_bytes(tracker, resident));
+        tracker.expire_strides(now_ns);
         let known_bytes = tracker.accounts.levels(Space::Host).get(Gauge::Anonymous);
         let has_moved = known_bytes.abs_diff(resident.anonymous_bytes) >= CHANGE_BYTES;
         (has_moved || reader != Reader::Saver).then_some(())?;

@@ -16,7 +16,7 @@ fn samples(record: &Record, kind: Kind) -> (u64, u64) {
 
 #[test]
 fn churn_is_thinned_without_bias_unless_a_rate_is_set() {
-    let thinned = Job::c("churn.c", &[]).arg("ends").run();
+    let thinned = Job::c("churn.c", &[]).arg("leave-little").run();
     thinned.assert_verdict("steady");
     let ([passed, _], record) = (thinned.numbers(), thinned.records().remove(0));
     let (taken, estimate) = samples(&record, Kind::Block);
@@ -24,13 +24,22 @@ fn churn_is_thinned_without_bias_unless_a_rate_is_set() {
     assert!(taken < passed / 2, "{taken} samples of {passed}");
     assert!(estimate.abs_diff(passed).max(work.abs_diff(passed)) < passed / 6, "{estimate} {work}");
 
-    let fixed = Job::c("churn.c", &[]).arg("ends").env("GPUMEM_SAMPLE", "128KiB").run();
+    let fixed = Job::c("churn.c", &[]).arg("leave-little").env("GPUMEM_SAMPLE", "128KiB").run();
     assert!(samples(&fixed.records()[0], Kind::Block).0 >= passed);
 }
 
 #[test]
 fn a_cache_that_fills_and_then_churns_has_levelled_off() {
     Job::c("churn.c", &[]).arg("cache").run().assert_verdict("steady");
+}
+
+#[test]
+fn after_a_rest_or_a_refusal_every_block_is_recorded_again() {
+    for way in ["rest", "refusal"] {
+        let record = Job::c("churn.c", &[]).arg(way).run().records().remove(0);
+        let peaks = record.callsites.iter().map(|site| site.totals.peak_bytes);
+        assert_eq!(peaks.filter(|&bytes| bytes == 10 * BLOCK_BYTES).count(), 1, "{way}");
+    }
 }
 
 #[test]

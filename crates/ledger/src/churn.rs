@@ -66,6 +66,10 @@ impl Strides {
         Self([const { AtomicU32::new(0) }; CLASSES])
     }
 
+    pub fn clear(&self) {
+        self.0.iter().for_each(|stride| stride.store(0, Relaxed));
+    }
+
     #[inline]
     pub fn of(&self, block_bytes: u64) -> u64 {
         class_of(block_bytes).map_or(0, |class| self.0[class].load(Relaxed).into())
@@ -74,8 +78,18 @@ impl Strides {
 
 impl<'a> Churn<'a> {
     pub fn new(strides: &'a Strides) -> Self {
-        strides.0.iter().for_each(|stride| stride.store(0, Relaxed));
+        strides.clear();
         Self { strides, classes: Default::default() }
+    }
+
+    /// A class that has gone quiet might otherwise wait long for the sample that shows it.
+    pub fn expire(&mut self, now_ns: u64) {
+        for (Class { window, .. }, stride) in self.classes.iter_mut().zip(&self.strides.0) {
+            if now_ns.saturating_sub(window.since_ns) >= 2 * WINDOW_NS {
+                *window = Window { since_ns: now_ns, bytes: 0, ..*window };
+                stride.store(0, Relaxed);
+            }
+        }
     }
 
     /// `site_bytes` and `heap_bytes` are what is live at the sample's callsite, and in all.

@@ -12,7 +12,7 @@ use crate::subject::Subject;
 /// A sampled heap leak must be this large, and this many standard deviations, since one sample of
 /// a small block can stand for more.
 const MIN_SAMPLED_BYTES: u64 = 1 << 20;
-const MIN_DEVIATIONS: f64 = 2.0;
+const MIN_DEVIATIONS: f64 = 1.6;
 
 /// libc functions that give their caller something to free. Whatever else libc allocates, such as
 /// stdout's buffer, it keeps for itself.

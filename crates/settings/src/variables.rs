@@ -67,7 +67,7 @@ pub const VARIABLES: &[Variable] = &[
     },
     Variable {
         name: "GPUMEM_SAMPLE",
-        help: "Mean bytes between heap samples; 0 records every call [default: 128KiB, adapting]",
+        help: "Mean bytes between heap samples; 0 records every call [default: 128KiB, thinned]",
         example: "512KiB",
         reader: |settings, value| {
             (settings.sample_bytes, settings.thins_churn) = (size::parse(&word(value))?, false);
