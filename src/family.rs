@@ -32,6 +32,8 @@ pub struct Membership {
     pub standing: Standing,
     /// The run's folder, if this process turns out to be the topmost that counts.
     folder: PathBuf,
+    /// The part that it would have had as a leader when it began to count, if in an ancestor's run.
+    first_role: Option<Role>,
 }
 
 /// A process's part in its run.
@@ -47,7 +49,7 @@ pub struct Role {
 
 impl Membership {
     pub fn new(config: &'static Config) -> Self {
-        Self { config, standing: Standing::Bystander, folder: PathBuf::new() }
+        Self { config, standing: Standing::Bystander, folder: PathBuf::new(), first_role: None }
     }
 
     #[inline]
@@ -63,6 +65,8 @@ impl Membership {
             crate::process::signals::arm();
             self.folder = self.new_folder();
             label::spell(&self.folder).for_each(|part| self.show(&part));
+            let role = self.role_as(Standing::Leads);
+            self.first_role = (!role.ancestors.is_empty()).then_some(role);
         }
         if standing == Standing::Leads {
             self.show(LEADS);
@@ -71,6 +75,10 @@ impl Membership {
     }
 
     pub fn role(&self) -> Role {
+        self.role_as(self.standing)
+    }
+
+    fn role_as(&self, standing: Standing) -> Role {
         let prefix = format!("/memfd:{}", self.prefix());
         let mut role = Role {
             folder: self.folder.clone(),
@@ -88,10 +96,18 @@ impl Membership {
             if let Some(folder) = label::folder(labels.iter().copied()) {
                 role.folder = folder;
                 role.ancestors.push(pid);
-                role.prints &= self.standing == Standing::Leads && !labels.contains(&LEADS);
+                role.prints &= standing == Standing::Leads && !labels.contains(&LEADS);
             }
         }
         role
+    }
+
+    /// The silent part that it had before its ancestors ended, unless it has begun a run since.
+    pub fn former_role(&self, now: &Role) -> Option<Role> {
+        let first = self.first_role.as_ref()?;
+        let was_silent = self.standing != Standing::Leads || !first.prints;
+        (was_silent && now.ancestors.is_empty() && !self.folder.exists())
+            .then(|| Role { prints: false, ..first.clone() })
     }
 
     /// Process ids repeat, above all between containers that share a folder, so the name has a

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use gpumem_record::store::{self, Run};
 use gpumem_record::{Fate, Record, job};
-use gpumem_report::Report;
+use gpumem_report::{Report, Verdict};
 use gpumem_settings::{Level, ReportTo};
 
 use super::{publish, signals};
@@ -70,11 +70,17 @@ fn report(inside: &Inside) {
         (tracker.snapshot(), tracker.membership.clone())
     });
     let Some((mut record, membership)) = taken else { return };
-    let (Membership { config, .. }, role) = (&membership, membership.role());
+    let (Membership { config, .. }, mut role) = (&membership, membership.role());
     record.process.fate = signals::doom().map(Fate::Stopped);
     record.process.has_ended = record.process.fate.is_none();
     publish::complete(&mut record, config, &role);
     gpumem_report::resolve_names(&mut record);
+    // Helpers such as multiprocessing's resource tracker end just after their job. A report of
+    // their own would bury the job's, and would be the newest run.
+    if let Some(former) = membership.former_role(&role).filter(|_| has_no_finding(&role, &record)) {
+        role = former;
+        publish::complete(&mut record, config, &role);
+    }
 
     let prints = role.prints && config.settings.report != ReportTo::Nowhere;
     let descendants = prints.then(|| descendants(&role, &record));
@@ -91,6 +97,11 @@ fn report(inside: &Inside) {
         Level::INFO,
         format_args!("the exit report took {:.3} s", began.elapsed().as_secs_f64()),
     );
+}
+
+fn has_no_finding(role: &Role, record: &Record) -> bool {
+    let run = Run::of(role.folder.clone(), vec![record.clone()]);
+    matches!(Report::new(&run).verdict, Verdict::Steady | Verdict::Inconclusive)
 }
 
 /// The records that this process's descendants have left.

@@ -106,7 +106,10 @@ fn write(inside: &Inside, may_report: bool) -> Option<bool> {
         (tracker.membership.clone(), saving.role.clone(), now_ns, owes_report)
     })?;
     let Membership { config, .. } = membership;
-    let role = known_role.unwrap_or_else(|| membership.role());
+    let role = known_role.unwrap_or_else(|| {
+        let now = membership.role();
+        membership.former_role(&now).unwrap_or(now)
+    });
     let (is_wanted, mut has_reported) = (publish::is_wanted(config, &role), false);
     if is_wanted || owes_report {
         let mut record = tracker::with(inside, |tracker| tracker.snapshot())?;

@@ -141,3 +141,15 @@ fn a_cuda_process_prints_even_under_a_launcher() {
     let client = compile("pool_reserve.c", job.folder(), "client", &["-lcuda", "-lcudart"]);
     assert_eq!(job.args([program("launcher.py"), client]).run().headlines().len(), 2);
 }
+
+#[test]
+fn a_helper_that_outlives_its_job_reports_only_if_it_has_a_finding() {
+    for (way, runs) in [("idle", 1), ("grow", 2)] {
+        // The pipe keeps the shell alive until the helper has ended.
+        let job = Job::new("sh").args(["-c", r#""$@" 2>&1 | cat >&2"#, "sh"]);
+        let outcome = job.arg(&interpreters()[0].1).arg(program("left_behind.py")).arg(way).run();
+        let folders = fs::read_dir(outcome.path("gpumem-runs")).unwrap().count();
+        assert_eq!((outcome.headlines().len(), folders), (runs, runs), "{}", outcome.stderr);
+        assert_eq!(outcome.records().len(), 3 - runs);
+    }
+}
