@@ -20,6 +20,9 @@ const SHARED_FRAMES: usize = 4;
 const MIN_DIFFUSE_BYTES: u64 = 64 << 20;
 /// A framework's own rise is warm-up if it is smaller than this and is over by the second step.
 const MAX_WARM_UP_BYTES: u64 = 256 << 20;
+/// So is the CUDA driver's on the host, if its last third took less than this. The driver loads each
+/// kernel at its first use, in thousands of blocks.
+const LOADING_NS: u64 = 10_000_000_000;
 
 pub(crate) fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
     let judge = |group: &Group<'a>| of_group(subject, group, &subject.axis);
@@ -67,7 +70,9 @@ pub(crate) fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
         for &(gauge, part, min_bytes) in parts {
             let series = subject.gauge(space, gauge);
             let growth = growth::of(&series, &subject.axis, 0.0).filter(|growth| {
-                growth.bytes >= min_bytes && !is_over_early(subject, &series, growth)
+                growth.bytes >= min_bytes
+                    && !is_over_early(subject, &series, growth)
+                    && !(space == Space::Host && may_be_loading(subject, growth))
             });
             findings.extend(growth.map(|growth| Finding {
                 part: Some(part),
@@ -97,7 +102,10 @@ pub(crate) fn of_group<'a>(
         let held = site.held_bytes();
         Reverse((held.saturating_sub(before.map_or(0, |point| point.low_bytes)), held))
     });
-    if is_frameworks_own(sites.first()?) && is_over_early(subject, &series, &growth) {
+    let heaviest = sites.first()?;
+    if is_frameworks_own(heaviest) && is_over_early(subject, &series, &growth)
+        || is_drivers_own(heaviest) && may_be_loading(subject, &growth)
+    {
         return None;
     }
     Some(Finding {
@@ -120,6 +128,19 @@ fn is_frameworks_own(site: &Site) -> bool {
     site.space == Space::Host
         && !site.stack.tags.kind.is_tensor()
         && site.frames().take_while(|frame| !frame.is_users()).any(in_framework)
+}
+
+fn is_drivers_own(site: &Site) -> bool {
+    let mut owners = site.frames().filter_map(Frame::owner);
+    site.space == Space::Host && owners.find(|&owner| owner != Owner::Runtime) == Some(Owner::Cuda)
+}
+
+fn may_be_loading(subject: &Subject, growth: &Growth) -> bool {
+    let (first, last) = growth.late_periods.clone().into_inner();
+    let [began_ns, ended_ns] = [first, last].map(|period| subject.record.periods[period].end_ns);
+    subject.record.coverage.cuda_seen
+        && growth.bytes < MAX_WARM_UP_BYTES
+        && ended_ns.saturating_sub(began_ns) < LOADING_NS
 }
 
 /// In a short run, tracing and compiling the first step may take most of the axis.

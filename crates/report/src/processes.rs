@@ -15,12 +15,12 @@ pub(crate) struct Joint<'a> {
     pub largest: &'a Record,
 }
 
-/// Whether a process is a tool that TensorFlow ran for a moment, such as ptxas. It leaves its heap
+/// Whether a process is a tool that a framework ran for a moment, such as ptxas. It leaves its heap
 /// to the kernel by design, and is no line of the user's.
 pub(crate) fn is_helper(record: &Record, records: &[Record]) -> bool {
     let (seen, process) = (&record.coverage, &record.process);
     let runs_it = |other: &Record| {
-        other.coverage.tensorflow_seen
+        (other.coverage.tensorflow_seen || other.coverage.cuda_seen)
             && other.process.host == process.host
             && process.ancestors.contains(&other.process.pid)
     };
