@@ -8,7 +8,7 @@ use gpumem_record::{Gauge, Space};
 use gpumem_report::{Report, Verdict};
 use gpumem_settings::ReportTo;
 
-use super::publish;
+use super::publish::{self, Obstacle};
 use crate::config;
 use crate::family::{Membership, Standing};
 use crate::sys::thread::Inside;
@@ -34,9 +34,15 @@ pub fn keep_up(inside: &Inside, has_failed: bool) {
                 || is_urgent(tracker)
                 || !saving.has_saver && is_old(tracker))
     });
-    if is_due == Some(true) {
-        // What is owed stays owed if this cannot be done now.
-        let _ = publish::alone(inside, || _ = write(inside, true));
+    let work = || _ = write(inside, true);
+    // What is owed stays owed if this cannot be done now. But the program may end before the next
+    // chance, and the exit report leaves out a request that was let past its limit.
+    if is_due == Some(true)
+        && matches!(publish::alone(inside, work), Err(Obstacle::AnotherThread))
+        && has_failed
+        && tracker::with(inside, |tracker| tracker.saving.owes_report) == Some(true)
+    {
+        publish::in_turn(inside, work);
     }
 }
 
