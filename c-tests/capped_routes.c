@@ -29,6 +29,8 @@ NAMED static int take(word *block) {
 static void give(word block) {
   if (is("physical")) OK(cuMemRelease, block);
   else if (is("array")) OK(cuArrayDestroy, block);
+  else if (is("managed")) OK(cuMemFree_v2, block);
+  else if (is("pinned")) OK(cuMemFreeHost, block);
   else OK(cuMemFreeAsync, block, 0);
 }
 

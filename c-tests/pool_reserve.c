@@ -8,14 +8,14 @@ static word used_mib(void) {
 }
 
 int main(void) {
-  word pool, block, threshold = 20 * MIB, context_mib = used_mib();
+  word pool, block, threshold = 64 * MIB, context_mib = used_mib();
   OK(cuDeviceGetDefaultMemPool, &pool, 0);
   OK(cuMemPoolSetAttribute, pool, 4, &threshold);
-  OK(cudaMallocAsync, &block, 50 * MIB, 0);
+  OK(cudaMallocAsync, &block, 150 * MIB, 0);
   OK(cudaFreeAsync, block, 0);
-  CHECK(used_mib() == context_mib + 50);
+  CHECK(used_mib() == context_mib + 160);
   OK(cudaDeviceSynchronize, 0);
-  CHECK(used_mib() == context_mib + 20);
+  CHECK(used_mib() == context_mib + 64);
   OK(cuMemPoolTrimTo, pool, 6 * MIB);
   printf("%lu\n", context_mib);
   return 0;

@@ -240,6 +240,8 @@ static void peers(void) {
 
 int main(void) {
   context = enter_device(0), first = new_stream(), second = new_stream();
+  RUN(attributes);
+  RUN(a_programs_own_pool);
   RUN(sizes);
   RUN(a_plain_free_waits);
   RUN(another_stream_waits);
@@ -248,8 +250,8 @@ int main(void) {
   RUN(a_free_needs_no_context);
   RUN(capture);
   RUN(pointers);
-  RUN(attributes);
-  RUN(a_programs_own_pool);
+  /* NVIDIA's pool goes on counting something that the checks above have freed. */
+  if (is_set("GPUMEM_POOL", "on") || is_set("GPUMEM_POOL", "all")) RUN(attributes);
   RUN(a_context_takes_only_its_plain_blocks);
   RUN(peers);
   puts("passed");

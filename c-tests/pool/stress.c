@@ -9,7 +9,7 @@
 static struct slot {
   pthread_mutex_t lock;
   word block, bytes, stream;
-  uint32_t value;
+  uint32_t value, is_ordered;
 } slots[SLOTS];
 static word context, streams[3];
 static _Atomic word served;
@@ -19,6 +19,8 @@ static void release(struct slot *slot, word *random) {
   /* Reading a stamp waits for its stream, so most blocks are freed with work still pending. */
   if (way >= 4) check_stamp(slot->block, slot->bytes, slot->value, slot->stream);
   stamp(slot->block, slot->bytes, 0xdead, stream);
+  /* A plain free waits only for a plain block. */
+  if (way == 5 && slot->is_ordered) while (LINKED(cuStreamSynchronize, stream) != 0) {}
   if (way == 5) LINKED(cuMemFree_v2, slot->block);
   else while (LINKED(cuMemFreeAsync, slot->block, stream) != 0) {}
   slot->block = 0;
@@ -33,8 +35,9 @@ static void *work(void *seed) {
     if (slot->block) release(slot, &random);
     slot->bytes = random_size(&random, 24 * MIB), slot->value = next_random(&random);
     slot->stream = streams[next_random(&random) % 3];
-    int failed = next_random(&random) % 6 ? LINKED(cuMemAllocAsync, &slot->block, slot->bytes, slot->stream)
-                                          : LINKED(cuMemAlloc_v2, &slot->block, slot->bytes);
+    slot->is_ordered = next_random(&random) % 6;
+    int failed = slot->is_ordered ? LINKED(cuMemAllocAsync, &slot->block, slot->bytes, slot->stream)
+                                  : LINKED(cuMemAlloc_v2, &slot->block, slot->bytes);
     if (failed) slot->block = 0;
     else stamp(slot->block, slot->bytes, slot->value, slot->stream), served++;
     pthread_mutex_unlock(&slot->lock);

@@ -12,8 +12,8 @@ use crate::tracker::{self, Cap, Tracker, capped_space};
 use crate::watch::pools::{self, Turn};
 use crate::{config, driver, watch};
 
-/// Pools grow by whole pages of this size, or of a multiple.
-const POOL_PAGE_BYTES: u64 = 2 << 20;
+/// The driver's pools grow by multiples of this.
+const POOL_STEP_BYTES: u64 = 32 << 20;
 
 /// What a call will take from the driver if it succeeds.
 #[derive(Clone, Copy)]
@@ -40,7 +40,7 @@ pub fn admit(inside: &Inside, want: Want) -> bool {
         tracker::with(inside, |tracker| {
             let idle = |pool| tracker.cuda.idle_bytes(pool);
             let growth = |pool| {
-                want.bytes.saturating_sub(idle(pool)).checked_next_multiple_of(POOL_PAGE_BYTES)
+                want.bytes.saturating_sub(idle(pool)).checked_next_multiple_of(POOL_STEP_BYTES)
             };
             let bytes = want.pool.and_then(growth).unwrap_or(want.bytes);
             tracker.admit(want.space, bytes)

@@ -1,6 +1,6 @@
 //! CUDA clients other than TensorFlow, on the simulator.
 
-use crate::support::{Job, MIB, built, number};
+use crate::support::{Job, MIB, built, compile, number};
 
 #[test]
 fn each_driver_allocator_is_seen_once_by_each_route() {
@@ -81,7 +81,7 @@ fn a_pools_idle_memory_is_reserved_and_not_live() {
     assert_eq!(outcome.stdout, "300\n");
     let figures =
         ["live_bytes", "reserved_bytes", "peak_reserved_bytes"].map(|key| number(&device[key]));
-    assert_eq!(figures, [0, 6 * MIB, 50 * MIB]);
+    assert_eq!(figures, [0, 32 * MIB, 160 * MIB]);
 }
 
 #[test]
@@ -115,4 +115,14 @@ fn nvidias_runtime_gets_the_same_answers_and_every_form_it_asks_for_is_watched()
     let outcome = job().run();
     assert_eq!(outcome.stdout, job().without_preload().run().stdout);
     assert_eq!(outcome.records()[0].coverage.gaps, [""; 0]);
+}
+
+#[test]
+fn loading_and_compiling_kernels_is_not_growth() {
+    let job = Job::cuda("driver_heap.c");
+    let compiler = compile("sampling.c", job.folder(), "ptxas", &[]);
+    let outcome = job.arg(compiler).run();
+    outcome.assert_verdict("steady");
+    assert!(number(&outcome.space("host")["peak_live_bytes"]) > 16 * MIB, "{}", outcome.stderr);
+    assert!(outcome.stderr.contains("Left out: 1 compiler process"), "{}", outcome.stderr);
 }

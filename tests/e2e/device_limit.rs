@@ -20,13 +20,15 @@ fn tensorflow(way: &str) -> Job {
 fn every_route_stops_at_the_cap_which_counts_the_context() {
     for route in ["plain", "runtime", "pitched", "async", "pool", "physical", "managed", "array"] {
         let outcome = filling(route, "25%").env("CUDA_SIM_CONTEXT_MIB", "300").run();
-        assert_eq!(outcome.stdout, "720 of 1024\n", "{route}");
+        // The driver's pools grow by 32 MiB.
+        let mib = if matches!(route, "async" | "pool") { 704 } else { 720 };
+        assert_eq!(outcome.stdout, format!("{mib} of 1024\n"), "{route}");
         assert_eq!(outcome.simulators_peak_bytes(), 1024 * MIB, "{route}");
         let limit =
             &outcome.assert_blames("out-of-memory", &format!("is({route:?})"))["failure"]["limit"];
         assert_eq!(
             (number(&limit["bytes"]), number(&limit["own_bytes"])),
-            (1024 * MIB, 1020 * MIB)
+            (1024 * MIB, (300 + mib) * MIB)
         );
         assert!(
             outcome.stderr.contains("GPUMEM_DEVICE_LIMIT is 1.0 GiB")

@@ -112,8 +112,8 @@ fn two_tensorflow_jobs_share_one_device() {
     let group = Group::new("tensorflow");
     let job =
         group.add(Job::tensorflow("2.22", "tests/programs/sharing_job.py")).on_shared_simulator();
-    let job = job.env("GPUMEM_DEVICE_LIMIT", "2GiB").env("CUDA_SIM_CONTEXT_MIB", "200");
+    let job = job.env("GPUMEM_DEVICE_LIMIT", "2112MiB").env("CUDA_SIM_CONTEXT_MIB", "200");
     let outcome = job.env("TF_GPU_ALLOCATOR", "cuda_malloc_async").args(["8", "8", "9"]).run();
     assert_eq!(outcome.stdout, "fitted\nfitted\nexhausted\n");
-    assert!((2000 * MIB..=2048 * MIB).contains(&outcome.simulators_peak_bytes()));
+    assert!((2000 * MIB..=2112 * MIB).contains(&outcome.simulators_peak_bytes()));
 }

@@ -46,7 +46,7 @@ fn without_this_processs_own_figure_it_is_only_a_note() {
 #[test]
 fn a_pool_that_keeps_its_peak_is_retained() {
     let top = Job::cuda("idle_pool.c").run().assert_blames("retained", "600 * MIB");
-    assert_eq!((&top["part"], number(&top["bytes"])), (&"free_in_pool".into(), 599 * MIB));
+    assert_eq!((&top["part"], number(&top["bytes"])), (&"free_in_pool".into(), 607 * MIB));
 }
 
 #[test]

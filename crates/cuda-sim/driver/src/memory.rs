@@ -77,8 +77,11 @@ api! {
             return Ok(());
         }
         let mut state = state();
+        let waits = state.blocks.get(&address).is_some_and(|block| !matches!(block.owner, Owner::Pool(_)));
         let pages = state.release(address)?;
-        state.finish_context(None);
+        if waits {
+            state.finish_context(None);
+        }
         drop(pages);
         Ok(())
     }

@@ -5,8 +5,10 @@ use crate::api::{Error, Out, Outcome, give};
 use crate::pages::Pages;
 use crate::state::{Block, Kind, Owner, State, state};
 use crate::streams::per_thread;
-use crate::vmm::{Access, GRANULARITY, Properties};
+use crate::vmm::{Access, Properties};
 use crate::work::Action;
+
+const STEP_BYTES: u64 = 32 << 20;
 
 pub struct Pool {
     kind: Kind,
@@ -61,7 +63,7 @@ impl State {
         let wanted = (pool.used_bytes + pool.late_bytes)
             .max(kept_bytes)
             .min(pool.reserved_bytes)
-            .next_multiple_of(GRANULARITY);
+            .next_multiple_of(STEP_BYTES);
         let (kind, released) =
             (pool.kind, std::mem::replace(&mut pool.reserved_bytes, wanted) - wanted);
         self.vacate(kind, released);
@@ -71,7 +73,7 @@ impl State {
     fn take_from_pool(&mut self, handle: u64, bytes: u64) -> Outcome {
         let Pool { kind, used_bytes, reserved_bytes, late_bytes, .. } = *self.pool(handle)?;
         let wanted =
-            (used_bytes + late_bytes + bytes).next_multiple_of(GRANULARITY).max(reserved_bytes);
+            (used_bytes + late_bytes + bytes).next_multiple_of(STEP_BYTES).max(reserved_bytes);
         self.occupy(kind, wanted - reserved_bytes)?;
         self.count_allocation(kind, bytes);
         let pool = self.pool(handle)?;
@@ -112,6 +114,11 @@ fn free(address: u64, stream: u64) -> Outcome {
         && state.blocks.get(&address).is_none_or(|block| block.owner != Owner::Graph)
     {
         return Err(Error::InvalidValue);
+    }
+    match state.blocks.get(&address).map(|block| (block.kind, block.owner)) {
+        Some((Kind::Managed(_), Owner::Context(_))) => return Err(Error::NotSupported),
+        Some((Kind::Pinned, Owner::Context(_))) => return Err(Error::InvalidValue),
+        _ => {}
     }
     let pages = state.release(address)?;
     // SAFETY: the action has no address.
