@@ -3,7 +3,7 @@
 use gpumem_record::{Gauge, Space};
 
 use crate::sys::thread::Inside;
-use crate::sys::{allocator, kernel};
+use crate::sys::{allocator, kernel, procfs};
 use crate::{config, limit, tracker};
 
 /// A process needs no trimmer until its live bytes reach this.
@@ -52,14 +52,19 @@ impl Trimmer {
             return;
         }
         let began_ns = kernel::thread_processor_ns();
+        // The gauge of what is kept may lag, so the kernel says what was freed.
+        let anonymous_bytes = || procfs::resident().map(|resident| resident.anonymous_bytes);
+        let before_bytes = anonymous_bytes();
         allocator::trim();
+        let freed_bytes =
+            before_bytes.zip(anonymous_bytes()).map_or(0, |(from, to)| from.saturating_sub(to));
         super::host::read(inside, super::Reader::Hook);
         limit::host::read(inside);
         let [left_bytes, _] = levels([Gauge::Kept, Gauge::Live]);
-        let freed_bytes = kept_bytes.saturating_sub(left_bytes);
         let refault_ns = freed_bytes / kernel::PAGE_BYTES as u64 * REFAULT_NS_PER_PAGE;
         self.credit_ns -= (kernel::thread_processor_ns() - began_ns + refault_ns) as i64;
-        self.stuck_bytes = left_bytes;
+        // What the program has freed since the trim is not stuck.
+        self.stuck_bytes = left_bytes.min(kept_bytes.saturating_sub(freed_bytes));
         tracker::with(inside, |tracker| tracker.coverage.trimmed_bytes += freed_bytes);
     }
 }
