@@ -1,5 +1,6 @@
 /* Requests that are refused: as probes, or for good. */
 #include "cuda.h"
+#include <glob.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -22,10 +23,18 @@ NAMED static void ask_for_more(void) {
 
 NAMED static void ask_the_host(void) { CHECK(keep(malloc((size_t)1 << 50)) == NULL); }
 
+/* Meets a save that is under way, or one that has just ended. */
+static void wait_for(const char *pattern) {
+  glob_t found;
+  while (glob(pattern, 0, NULL, &found) != 0) continue;
+  globfree(&found);
+}
+
 int main(int count, char **arguments) {
-  CHECK(count == 2);
+  CHECK(count >= 2);
   if (!strcmp(arguments[1], "probe")) return LINKED(cudaFree, largest_that_fits());
   word held = hold();
+  if (count > 2) wait_for(arguments[2]);
   if (!strcmp(arguments[1], "host")) ask_the_host();
   else ask_for_more();
   if (!strcmp(arguments[1], "abort")) abort();

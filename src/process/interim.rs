@@ -20,29 +20,38 @@ const SAVE_EVERY_NS: u64 = 1_400_000_000;
 const PEAK_BYTES: u64 = 4 << 20;
 /// But not until this many times the last save's duration has passed.
 const SAVE_SPACING: u64 = 50;
+const REFUSAL_SPACING_NS: u64 = 50_000_000;
 
 /// Saves or prints whatever is due, on a thread that may print. `has_failed` says that a request
 /// has just been refused.
 #[cold]
 pub fn keep_up(inside: &Inside, has_failed: bool) {
-    let is_due = tracker::with(inside, |tracker| {
-        tracker.saving.owes_report |= tracker.failures.take_news(tracker.now_ns());
+    let duty = tracker::with(inside, |tracker| {
+        let now_ns = tracker.now_ns();
+        tracker.saving.owes_report |= tracker.failures.take_news(now_ns);
         tracker.saving.owes_record |= has_failed;
         let saving = &tracker.saving;
-        tracker.membership.standing != Standing::Bystander
-            && (saving.owes_report && !saving.has_reported
-                || is_urgent(tracker)
-                || !saving.has_saver && is_old(tracker))
+        let must_report = saving.owes_report && !saving.has_reported;
+        // Only the save of another refusal delays that of a refusal, as in a run of probes.
+        let must_save = has_failed && !saving.is_pointless && now_ns >= saving.next_refusal_ns;
+        let is_due =
+            must_report || must_save || is_urgent(tracker) || !saving.has_saver && is_old(tracker);
+        (is_due && tracker.membership.standing != Standing::Bystander)
+            .then_some(must_save || has_failed && must_report)
     });
+    let Some(must_wait) = duty.flatten() else { return };
     let work = || _ = write(inside, true);
-    // What is owed stays owed if this cannot be done now. But the program may end before the next
-    // chance, and the exit report leaves out a request that was let past its limit.
-    if is_due == Some(true)
-        && matches!(publish::alone(inside, work), Err(Obstacle::AnotherThread))
-        && has_failed
-        && tracker::with(inside, |tracker| tracker.saving.owes_report) == Some(true)
-    {
+    // What is owed stays owed if this cannot be done now. But a program that was refused may end
+    // before the next chance, and the exit report leaves out a request that was let past its limit.
+    if matches!(publish::alone(inside, work), Err(Obstacle::AnotherThread)) && must_wait {
         publish::in_turn(inside, work);
+    }
+    if must_wait {
+        tracker::with(inside, |tracker| {
+            // A save that hangs must not hold up each probe in turn.
+            let soonest_ns = tracker.now_ns() + REFUSAL_SPACING_NS;
+            tracker.saving.next_refusal_ns = tracker.saving.not_before_ns.max(soonest_ns);
+        });
     }
 }
 

@@ -102,6 +102,8 @@ pub struct Saving {
     /// No record is kept, and no ancestor waits for one.
     pub is_pointless: bool,
     pub not_before_ns: u64,
+    /// From then on, a refusal is saved at once.
+    pub next_refusal_ns: u64,
     pub owes_record: bool,
     pub owes_report: bool,
     pub has_reported: bool,

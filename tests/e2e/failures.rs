@@ -79,12 +79,15 @@ fn a_refusal_with_no_retry_is_printed_while_the_program_runs_on() {
 
 #[test]
 fn a_refusal_is_on_disk_before_the_program_can_crash() {
-    let report = Job::cuda("refusals.c").arg("abort").run_to_any_end().json();
-    assert_eq!(
-        (&report["verdict"], &report["processes"][0]["ended"]),
-        (&"out-of-memory".into(), &false.into())
-    );
-    assert_at(&report["findings"][0]["failure"]["request"]["location"], "2000 * MIB");
+    for awaited in [".", "gpumem-runs", "gpumem-runs/*/*.gpumem"].repeat(3) {
+        let report = Job::cuda("refusals.c").arg("abort").arg(awaited).run_to_any_end().json();
+        assert_eq!(
+            (&report["verdict"], &report["processes"][0]["ended"]),
+            (&"out-of-memory".into(), &false.into()),
+            "after {awaited}"
+        );
+        assert_at(&report["findings"][0]["failure"]["request"]["location"], "2000 * MIB");
+    }
 }
 
 #[test]
