@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use gpumem_record::store;
 
-use crate::support::{Job, Outcome, assert_at, interpreters, python_with, source};
+use crate::support::{Job, Outcome, assert_at, interpreters, number, python_with, source};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const CPYTHON_TESTS: &str = "test_threading test_fork1 test_multiprocessing_fork test_multiprocessing_spawn \
@@ -131,6 +131,10 @@ fn pytorch_and_jax_compute_the_same() {
                 let kept =
                     findings.iter().find(|finding| finding["source"] == "kept.append(model(rows))");
                 assert_at(&kept.unwrap()["location"], "kept.append");
+            } else {
+                // JAX fills its outputs on threads of its own, after its compiler fills the table.
+                assert!(outcome.stderr.contains("AlignedMalloc in libjax"));
+                assert!(number(&outcome.findings()[0]["bytes"]).abs_diff(500 << 20) < 50 << 20);
             }
         }
     }

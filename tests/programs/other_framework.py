@@ -20,6 +20,6 @@ else:
 
     step = jax.jit(lambda rows: jax.numpy.tanh(rows @ rows))
     rows = jax.random.normal(jax.random.key(0), (512, 512))
-    for _ in range(100):
+    for _ in range(500):
         kept.append(step(rows).block_until_ready())
 print(len(kept), f"{kept[-1].sum().item():.1f}")

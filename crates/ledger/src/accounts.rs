@@ -78,7 +78,7 @@ impl Accounts {
         } else {
             self.advance(now_ns, weight.events)
         }
-        let callsite = self.callsites.find(space, stack);
+        let callsite = self.callsites.find(space, stack, weight);
         let mut elsewhere = old;
         let in_place = elsewhere.take_if(|old| old.callsite == callsite);
         if let Some(old) = elsewhere {
@@ -189,7 +189,7 @@ impl Accounts {
 
     /// Describes a request that has just failed.
     pub fn failure(&mut self, space: Space, stack: StackRef, bytes: u64, now_ns: u64) -> Failure {
-        let callsite = self.callsites.find(space, stack).0;
+        let callsite = self.callsites.find(space, stack, Weight::exact(bytes)).0;
         let mut holders: Vec<_> = (0..)
             .zip(self.callsites.iter())
             .filter(|(_, site)| site.space == space && site.totals.live_bytes > 0)
@@ -272,10 +272,10 @@ fn subtract(totals: &mut Totals, weight: Weight) {
 
 #[cfg(test)]
 mod tests {
-    use gpumem_record::{MAX_PERIODS, Module, ModuleId, NativeFrame, Tags, format};
+    use gpumem_record::{MAX_PERIODS, Module, ModuleId, NativeFrame, PythonFrameId, Tags, format};
 
     use super::*;
-    use crate::callsites::{MAX_CALLSITES, MAX_POINTS, MAX_WHOLE_STACKS};
+    use crate::callsites::{MAX_CALLSITES, MAX_POINTS, MAX_WHOLE_STACKS, RESERVED_CALLSITES};
 
     fn export(accounts: &Accounts) -> Record {
         let mut record = Record::default();
@@ -386,12 +386,28 @@ mod tests {
         for index in 0..count {
             let native = [NativeFrame::new(ModuleId(0), index); 10];
             let stack = StackRef { native: &native, ..StackRef::default() };
-            let _ = accounts.charge(Space::Host, stack, Weight::exact(3), index);
+            let _ = accounts.charge(Space::Host, stack, Weight::exact(3 << 20), index);
         }
         let record = export(&accounts);
         assert_eq!(record.callsites.len(), MAX_CALLSITES + 1);
         assert_eq!(record.coverage.shortened_stacks, count - MAX_WHOLE_STACKS as u64);
         let live: u64 = record.callsites.iter().map(|site| site.totals.live_bytes).sum();
-        assert_eq!(live, 3 * count);
+        assert_eq!(live, (3 << 20) * count);
+    }
+
+    #[test]
+    fn small_blocks_leave_room_for_large_ones_and_for_the_users_lines() {
+        let mut accounts = Accounts::default();
+        let mut frames_kept = |address, user_line: &[PythonFrameId], bytes| {
+            let native = &[NativeFrame::new(ModuleId(0), address)];
+            let stack = StackRef { native, python: user_line, user_line, ..StackRef::default() };
+            let charge = accounts.charge(Space::Host, stack, Weight::exact(bytes), 0);
+            let stack = &accounts.callsites.get(charge.callsite).unwrap().stack;
+            stack.native.len() + stack.python.len()
+        };
+        let named: usize = (0..MAX_CALLSITES as u64).map(|at| frames_kept(at, &[], 48)).sum();
+        assert_eq!(named, MAX_CALLSITES - RESERVED_CALLSITES);
+        assert_eq!(frames_kept(1 << 20, &[], 1 << 20), 1);
+        assert_eq!(frames_kept(2 << 20, &[PythonFrameId(0)], 48), 1);
     }
 }

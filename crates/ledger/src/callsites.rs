@@ -6,10 +6,16 @@ use foldhash::fast::FixedState;
 use gpumem_record::{Callsite, NativeFrame, Point, PythonFrameId, Record, Space, Stack, Tags};
 use hashbrown::HashTable;
 
+use crate::Weight;
+
 /// Past this many callsites, new ones keep only the frames that name the culprit.
 pub(crate) const MAX_WHOLE_STACKS: usize = 20_000;
 /// Past this many, new ones keep no frames. Their bytes still count.
 pub(crate) const MAX_CALLSITES: usize = 40_000;
+/// The last of those places are kept for the user's lines and for large blocks. A compiler's small
+/// blocks can fill all the others before the program's loop begins.
+pub(crate) const RESERVED_CALLSITES: usize = 8_000;
+const LARGE_BLOCK_BYTES: u64 = 64 << 10;
 const SHORT_NATIVE_FRAMES: usize = 6;
 /// Past this many points in all, the histories of the lightest callsites are thinned.
 pub(crate) const MAX_POINTS: usize = 192_000;
@@ -120,18 +126,20 @@ impl Callsites {
 
     /// The callsite to file a stack under.
     #[inline]
-    pub fn find(&mut self, space: Space, stack: StackRef) -> CallsiteId {
-        self.intern(space, stack, MAX_WHOLE_STACKS).unwrap_or_else(|| self.shorten(space, stack))
+    pub fn find(&mut self, space: Space, stack: StackRef, weight: Weight) -> CallsiteId {
+        self.intern(space, stack, MAX_WHOLE_STACKS)
+            .unwrap_or_else(|| self.shorten(space, stack, weight.block_bytes()))
     }
 
     #[cold]
-    fn shorten(&mut self, space: Space, stack: StackRef) -> CallsiteId {
+    fn shorten(&mut self, space: Space, stack: StackRef, block_bytes: u64) -> CallsiteId {
         self.shortened_stacks += 1;
         let kept = if stack.user_line.is_empty() { SHORT_NATIVE_FRAMES } else { 0 };
         let native = stack.native.get(..kept).unwrap_or(stack.native);
         let tags = Tags { op: None, ..stack.tags };
         let short = StackRef { native, python: stack.user_line, tags, ..stack };
-        self.intern(space, short, MAX_CALLSITES)
+        let is_minor = stack.user_line.is_empty() && block_bytes < LARGE_BLOCK_BYTES;
+        self.intern(space, short, MAX_CALLSITES - if is_minor { RESERVED_CALLSITES } else { 0 })
             .or_else(|| {
                 self.intern(space, StackRef::without_frames(stack.warm_up, tags), usize::MAX)
             })
