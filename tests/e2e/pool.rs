@@ -33,6 +33,14 @@ fn the_simulator_aliases_pages_and_flags_mistakes() {
 }
 
 #[test]
+fn a_child_forked_during_a_driver_call_can_call_the_driver() {
+    Job::cuda("simulator_forks.c").without_preload().run();
+    for mode in ["off", "all"] {
+        Job::cuda("simulator_forks.c").env("GPUMEM_POOL", mode).run();
+    }
+}
+
+#[test]
 fn one_conformance_suite_passes_with_the_pool_off_and_on() {
     for (mode, missing) in [("off", ""), ("on", ""), ("all", ""), ("on", "cuStreamGetId")] {
         println!("GPUMEM_POOL={mode}, without {missing:?}");

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use crate::api::{Error, Outcome};
 use crate::state::setting;
 
 #[derive(Default)]
-struct Calls {
+pub struct Calls {
     counts: BTreeMap<&'static str, u64>,
     /// The functions that fail, at every so many calls to any of them.
     failing: Vec<String>,
@@ -23,10 +23,13 @@ static CALLS: LazyLock<Mutex<Calls>> = LazyLock::new(|| {
     Mutex::new(Calls { failing, fails_every, ..Calls::default() })
 });
 
+pub fn calls() -> MutexGuard<'static, Calls> {
+    CALLS.lock().expect("no call panics")
+}
+
 /// Counts a call under its unsuffixed name, and says whether it may go ahead.
 pub fn begin(name: &'static str) -> Outcome {
-    let (mut calls, name) =
-        (CALLS.lock().expect("no call panics"), name.split('_').next().unwrap_or(name));
+    let (mut calls, name) = (calls(), name.split('_').next().unwrap_or(name));
     *calls.counts.entry(name).or_default() += 1;
     if !calls.failing.iter().any(|failing| failing == name) {
         return Ok(());
@@ -40,5 +43,5 @@ pub fn begin(name: &'static str) -> Outcome {
 unsafe extern "C" fn simulated_calls(name: *const c_char) -> u64 {
     // SAFETY: the name is a C string.
     let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
-    CALLS.lock().expect("no call panics").counts.get(&*name).copied().unwrap_or(0)
+    calls().counts.get(&*name).copied().unwrap_or(0)
 }

@@ -8,6 +8,7 @@ mod contexts;
 mod copies;
 mod devices;
 mod events;
+mod fork;
 mod kernels;
 mod memory;
 mod nvml;
