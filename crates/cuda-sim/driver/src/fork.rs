@@ -19,7 +19,7 @@ static AT_LOAD: extern "C" fn() = register;
 
 extern "C" fn register() {
     // SAFETY: the handlers take no arguments, and glibc forgets them if this library is unloaded.
-    let status = unsafe { libc::pthread_atfork(Some(lock), Some(unlock), Some(unlock)) };
+    let status = unsafe { libc::pthread_atfork(Some(lock), Some(unlock), Some(unlock_in_child)) };
     assert_eq!(status, 0, "fork handlers can be registered");
 }
 
@@ -29,4 +29,10 @@ extern "C" fn lock() {
 
 extern "C" fn unlock() {
     HELD.set(None);
+}
+
+extern "C" fn unlock_in_child() {
+    if let Some((mut state, _)) = HELD.take() {
+        state.reopen_shared_file();
+    }
 }

@@ -111,6 +111,11 @@ impl State {
         state
     }
 
+    /// A file's lock does not keep out a child that has inherited the open file.
+    pub fn reopen_shared_file(&mut self) {
+        self.sharing = Sharing::from_environment();
+    }
+
     /// Handles are far from the small numbers that name the default streams.
     pub fn new_handle(&mut self) -> u64 {
         self.handles += 1;
