@@ -138,6 +138,8 @@ impl Job {
     pub fn run_to_any_end(mut self) -> Outcome {
         let stdout = File::create(self.path("stdout")).unwrap();
         self.command.stdin(Stdio::null()).stdout(stdout).stderr(Stdio::piped()).process_group(0);
+        // SAFETY: the closure calls only `signal`, which is safe between `fork` and `exec`.
+        unsafe { self.command.pre_exec(heed_terminal_signals) };
         let mut child = self.command.spawn().unwrap();
         let mut pipe = child.stderr.take().unwrap();
         let reader = std::thread::spawn(move || {
@@ -157,6 +159,15 @@ impl Job {
             folder: self.folder,
         }
     }
+}
+
+/// Tests that run in the background or under nohup would hand these on as ignored.
+fn heed_terminal_signals() -> std::io::Result<()> {
+    for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP] {
+        // SAFETY: the default action is no handler of ours.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+    Ok(())
 }
 
 /// The command, with no preload.
