@@ -19,7 +19,7 @@ fn browse(outcome: &Outcome, words: &str) -> Value {
     let seen: Value = serde_json::from_str(&job.run().stdout).unwrap();
     assert_eq!((seen["faults"].to_string(), number(&seen["requests"])), ("[]".into(), 1));
     assert_eq!(seen["strangers"], 0);
-    assert!(text(&seen["reading"]).contains(": live "), "{seen}");
+    assert!(text(&seen["last_reading"]).contains(": live "), "{seen}");
     assert!(seen["zoom"][0].as_f64() < Some(100.0) && seen["zoom"][1] == 100, "{seen}");
     seen
 }
@@ -45,10 +45,10 @@ fn check_page(outcome: &Outcome) {
     let seen = browse(outcome, "ONERROR kept.append");
     let [found] = &seen["found"].as_array().unwrap()[..] else { panic!("{seen}") };
     assert!(text(found).matches(NAME).count() == 2 && number(&seen["rows"]) > 1, "{seen}");
-    for words in ["GROWING", "TensorFlow's tensors", "RSS", ", step 1", &format!("{NAME} (script>")]
-    {
+    for words in ["GROWING", "TensorFlow's tensors", "RSS", &format!("{NAME} (script>")] {
         assert!(text(&seen["text"]).contains(words), "{words} in {seen}");
     }
+    assert!(text(&seen["last_reading"]).contains(" s, step 200: "), "{seen}");
     for kind in ["user", "python", "op", "native"] {
         assert!(seen["kinds"].as_array().unwrap().contains(&kind.into()), "{seen}");
     }

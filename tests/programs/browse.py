@@ -27,8 +27,10 @@ with sync_playwright() as playwright:
     seen["holes"] = page.locator(".strip .hole").count()
     seen["strangers"] = page.locator("img, script").count() - 2
 
-    page.hover(".chart")
-    seen["reading"] = page.inner_text("#timelines .reading")
+    chart = page.locator(".chart").first
+    box = chart.bounding_box()
+    chart.hover(position={"x": box["width"] - 2, "y": box["height"] / 2})
+    seen["last_reading"] = page.inner_text("#timelines .reading")
     frames = page.locator("#peak .flame div")
     seen["kinds"] = frames.evaluate_all("all => [...new Set(all.map(own => own.className))]")
     widest = "all => Math.max(...all.map(own => parseFloat(own.style.width)))"
