@@ -1,6 +1,10 @@
 //! Each example gets its verdict, its line and its advice, and following the advice cures it.
 
-use crate::support::{Job, Outcome, number};
+use std::fs::{self, File};
+
+use gpumem_record::format;
+
+use crate::support::{Job, Outcome, number, text};
 
 fn check(name: &str, verdict: &str, code: &str, advice: &str) -> Outcome {
     check_with(|job| job, name, verdict, code, advice)
@@ -73,6 +77,18 @@ fn allocator_retention() {
     let outcome = check("allocator_retention", "retained", "documents = ", "malloc_trim");
     let share = number(&outcome.findings()[0]["bytes"]) as f64 / 222e6;
     assert!((0.85..1.1).contains(&share), "{}", outcome.stderr);
+
+    // A run that was trimmed already is not told to turn trimming on.
+    let entries =
+        |folder| fs::read_dir(folder).into_iter().flatten().map(|own| own.unwrap().path());
+    let files = entries(outcome.path("gpumem-runs")).flat_map(entries);
+    for file in files.filter(|file| file.extension().is_some_and(|own| own == "gpumem")) {
+        let mut record = format::decode(File::open(&file).unwrap()).unwrap();
+        record.coverage.trimmed_bytes = 1 << 30;
+        fs::write(file, format::encode(&record).unwrap()).unwrap();
+    }
+    let advice = &outcome.findings()[0]["advice"];
+    assert!(text(advice).starts_with("GPUMEM_TRIM did not keep up"), "{advice}");
 }
 
 #[test]

@@ -37,6 +37,9 @@ pub(crate) fn on(finding: &Finding) -> Option<String> {
             }
             Cause::TooLarge => return on_site(finding),
         },
+        (_, Some(Part::FreedButKept)) if finding.record.coverage.trimmed_bytes > 0 => {
+            "GPUMEM_TRIM did not keep up. Free less at a time, or call malloc_trim(0) afterwards."
+        }
         (_, Some(Part::FreedButKept)) => {
             "glibc keeps these freed pages. Set GPUMEM_TRIM=on, or call malloc_trim(0)."
         }
