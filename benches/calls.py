@@ -9,11 +9,13 @@ import sys
 import sysconfig
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import paired
 
 ROUNDS = 15
+SCALE_ROUNDS = 5
 
 
 def instructions(prefix: list[str], command: list[str]) -> int:
@@ -75,20 +77,28 @@ def tracked(library: Path, folder: Path, gpumem: list[str]) -> None:
         print(f"{name} takes {added / 1000:.2f} µs longer.")
 
 
-def scale(calls: str, folder: Path, exact: list[str]) -> None:
-    print("| exact mode | threads | pairs | callsites | ns a pair | peak RSS, MiB | record, MiB |")
-    shapes = [(2, 1, 1), (2, 10, 1), (20, 1, 1), (2, 1, 10), (20, 10, 10), (20, 10, 100)]
-    for number, (threads, millions, thousands) in enumerate(shapes):
-        runs, counts = folder / str(number), [threads, millions * 10**6, 0, thousands * 1000]
-        command = [*exact, f"GPUMEM_DIR={runs}", "GPUMEM_REPORT=none", calls, *map(str, counts)]
+def record_every_call(exact: list[str], command: list[str]) -> tuple[float, float, float]:
+    """The µs that a pair takes, and the MiB of the peak RSS and of the record."""
+    with tempfile.TemporaryDirectory() as runs:
+        command = [*exact, f"GPUMEM_DIR={runs}", "GPUMEM_REPORT=none", *command]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-            printed, resident_kib = (
-                process.stdout.read() if process.stdout else "",
-                os.wait4(process.pid, 0)[2].ru_maxrss,
-            )
-        record_mib = sum(file.stat().st_size for file in runs.glob("*/*.gpumem")) / 2**20
-        figures = f"{float(printed.split()[1]):.0f} | {resident_kib / 1024:.0f} | {record_mib:.1f}"
-        print(f"| | {threads} | {counts[1]:,} | {counts[3]:,} | {figures} |")
+            printed = process.stdout.read() if process.stdout else ""
+            resident_kib = os.wait4(process.pid, 0)[2].ru_maxrss
+        record_bytes = sum(file.stat().st_size for file in Path(runs).glob("*/*.gpumem"))
+    return float(printed.split()[1]) / 1000, resident_kib / 1024, record_bytes / 2**20
+
+
+def scale(calls: str, exact: list[str]) -> None:
+    shapes = [(2, 1, 1), (2, 10, 1), (20, 1, 1), (2, 1, 10), (20, 10, 10), (20, 10, 100)]
+    commands = {}
+    for threads, millions, thousands in shapes:
+        counts = [threads, millions * 10**6, 0, thousands * 1000]
+        commands[f"{threads} | {counts[1]:,} | {counts[3]:,}"] = [calls, *map(str, counts)]
+    results = paired.rounds(SCALE_ROUNDS, commands, partial(record_every_call, exact))
+    print("| threads | pairs | callsites | µs a pair | peak RSS, MiB | record, MiB |")
+    for shape, runs in results.items():
+        times, resident, record = map(list, zip(*runs, strict=True))
+        print(f"| {shape} | {paired.spread(times, 1)} | {max(resident):.0f} | {max(record):.1f} |")
 
 
 def main() -> None:
@@ -102,7 +112,7 @@ def main() -> None:
         small_pairs(calls, tools)
         start_up(tools["gpumem"])
         tracked(library, folder, tools["gpumem"])
-        scale(calls, folder, tools["gpumem, exact"])
+        scale(calls, tools["gpumem, exact"])
 
 
 if __name__ == "__main__":

@@ -55,10 +55,17 @@ def rounds(
     """Measures under each tool, which is the start of a command, once in every round."""
     results: dict[str, list[Result]] = {tool: [] for tool in tools}
     for number in range(count):
-        print(f"round {number + 1} of {count}", end="\r", file=sys.stderr)
+        if sys.stderr.isatty():
+            print(f"round {number + 1} of {count}", end="\r", file=sys.stderr)
         for tool in random.Random(number).sample(list(tools), len(tools)):
             results[tool].append(measure(tools[tool]))
     return results
+
+
+def spread(values: list[float], digits: int = 0) -> str:
+    """The median, and the least and the most."""
+    median, low, high = statistics.median(values), min(values), max(values)
+    return f"{median:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
 
 
 def ratio(own: list[float], peer: list[float], digits: int = 2) -> str:

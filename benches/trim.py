@@ -14,7 +14,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", type=Path)
     parser.add_argument("script", type=Path, nargs="?", default=HERE / "shuffled_epochs.py")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=21)
     arguments = parser.parse_args()
 
     def measure(prefix: list[str]) -> list[float]:
@@ -25,10 +25,11 @@ def main() -> None:
     tools = {"off": gpumem, "on": [*gpumem, "GPUMEM_TRIM=on"]}
     results = paired.rounds(arguments.rounds, tools, measure)
     off, on = ([list(column) for column in zip(*results[tool], strict=True)] for tool in tools)
-    print("| retained | off | on | removed |\n|---|---|---|---|")
+    print("| retained MiB | off | on | removed |\n|---|---|---|---|")
     for column, moment in enumerate(["as the script ends", "0.25 s later"]):
-        without, trimmed = statistics.median(off[column]), statistics.median(on[column])
-        print(f"| {moment} | {without:.0f} MiB | {trimmed:.0f} MiB | {1 - trimmed / without:.0%} |")
+        without, trimmed = off[column], on[column]
+        removed = 1 - statistics.median(trimmed) / statistics.median(without)
+        print(f"| {moment} | {paired.spread(without)} | {paired.spread(trimmed)} | {removed:.0%} |")
     print(f"Processor time, on over off: {paired.ratio(on[2], off[2])}")
 
 
