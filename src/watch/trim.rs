@@ -16,6 +16,9 @@ const COST_SHARE: u64 = 25;
 /// It may save up this much, which also pays for the first trims.
 const MAX_CREDIT_NS: i64 = 400_000_000;
 const FIRST_CREDIT_NS: i64 = 20_000_000;
+/// A program that uses less than this in a tick is at rest. It earns nothing, and would keep its pages
+/// for good, so trimming may borrow as much as it may save up.
+const RESTING_NS: u64 = 4_000_000;
 /// The program pays about this to fault a page in again.
 const REFAULT_NS_PER_PAGE: u64 = 1_000;
 
@@ -43,12 +46,12 @@ impl Trimmer {
             .unwrap_or_default()
         };
         let now_ns = kernel::processor_ns();
-        let earned_ns =
-            now_ns.saturating_sub(std::mem::replace(&mut self.processor_ns, now_ns)) / COST_SHARE;
-        self.credit_ns = (self.credit_ns + earned_ns as i64).min(MAX_CREDIT_NS);
+        let used_ns = now_ns.saturating_sub(std::mem::replace(&mut self.processor_ns, now_ns));
+        self.credit_ns = (self.credit_ns + (used_ns / COST_SHARE) as i64).min(MAX_CREDIT_NS);
+        let can_pay = self.credit_ns > if used_ns < RESTING_NS { -MAX_CREDIT_NS } else { 0 };
         let [kept_bytes, live_bytes] = levels([Gauge::Kept, Gauge::Live]);
         self.stuck_bytes = self.stuck_bytes.min(kept_bytes);
-        if self.credit_ns <= 0 || kept_bytes - self.stuck_bytes < HIGH_BYTES.max(live_bytes / 20) {
+        if !can_pay || kept_bytes - self.stuck_bytes < HIGH_BYTES.max(live_bytes / 20) {
             return;
         }
         let began_ns = kernel::thread_processor_ns();

@@ -128,6 +128,12 @@ fn trimming_cures_retention() {
 }
 
 #[test]
+fn a_program_at_rest_is_trimmed_though_the_trimmer_is_in_debt() {
+    let outcome = Job::c("frees_and_rests.c", &[]).env("GPUMEM_TRIM", "on").run();
+    assert!(outcome.records()[0].coverage.trimmed_bytes > 100 << 20, "{}", outcome.stderr);
+}
+
+#[test]
 fn gpumems_thread_does_not_keep_a_finished_program_alive() {
     let outcome = Job::c("endings.c", &[]).arg("main-thread").env("GPUMEM_TRIM", "on").run();
     outcome.assert_verdict("leaked");
