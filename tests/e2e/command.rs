@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 
+use gpumem_record::store;
 use serde_json::Value;
 
 use crate::support::{Job, compile, gpumem, source};
@@ -53,8 +54,8 @@ fn report_repeats_the_exit_report_after_the_program_is_gone() {
 #[test]
 fn report_names_the_cause_when_it_cannot_read_a_run() {
     let outcome = Job::c("endings.c", &[]).run_to_status(42);
-    let run = fs::read_dir(outcome.path("gpumem-runs")).unwrap().next().unwrap().unwrap().path();
-    let record = fs::read_dir(&run).unwrap().next().unwrap().unwrap().path();
+    let run = store::locate(&outcome.path("gpumem-runs")).unwrap();
+    let record = store::record_files(&run).remove(0);
     let refused = gpumem().arg("report").arg(&run).arg("--output").arg(&record).run_to_status(2);
     assert!(refused.stderr.contains("not overwritten"));
 

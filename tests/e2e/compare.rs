@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use gpumem_record::store;
 use serde_json::Value;
 
 use crate::support::{self, Job, MIB, Outcome, number, python_with, source};
@@ -37,7 +38,7 @@ fn check_fails_on_growth_or_a_threshold_and_says_when_it_cannot_tell() {
     let short = Job::new(python_with("tf-2.22")).args(["-c", "pass"]).run();
     assert!(gpumem("check", &[&short]).run_to_status(2).stderr.contains("cannot tell"));
     gpumem("check", &[&steady]).args(["--max-peak", "lots"]).run_to_status(2);
-    let folder = fs::read_dir(steady.path("gpumem-runs")).unwrap().next().unwrap().unwrap().path();
+    let folder = store::locate(&steady.path("gpumem-runs")).unwrap();
     fs::write(folder.join("1-1.gpumem"), "cut").unwrap();
     assert!(gpumem("check", &[&steady]).run_to_status(2).stderr.contains("cannot be read"));
 }

@@ -1,8 +1,6 @@
 //! Each example gets its verdict, its line and its advice, and following the advice cures it.
 
-use std::fs::{self, File};
-
-use gpumem_record::format;
+use gpumem_record::store;
 
 use crate::support::{Job, Outcome, number, text};
 
@@ -79,13 +77,10 @@ fn allocator_retention() {
     assert!((0.85..1.1).contains(&share), "{}", outcome.stderr);
 
     // A run that was trimmed already is not told to turn trimming on.
-    let entries =
-        |folder| fs::read_dir(folder).into_iter().flatten().map(|own| own.unwrap().path());
-    let files = entries(outcome.path("gpumem-runs")).flat_map(entries);
-    for file in files.filter(|file| file.extension().is_some_and(|own| own == "gpumem")) {
-        let mut record = format::decode(File::open(&file).unwrap()).unwrap();
+    let run = store::load(&outcome.path("gpumem-runs")).unwrap();
+    for mut record in run.records {
         record.coverage.trimmed_bytes = 1 << 30;
-        fs::write(file, format::encode(&record).unwrap()).unwrap();
+        store::save(&run.path, &record).unwrap();
     }
     let advice = &outcome.findings()[0]["advice"];
     assert!(text(advice).starts_with("GPUMEM_TRIM did not keep up"), "{advice}");
