@@ -4,7 +4,7 @@ TRACES ?= ../shared/traces
 TENSORFLOW := .venvs/tf-2.22
 OLDER_TENSORFLOWS := $(patsubst %,.venvs/tf-%/ready,2.10 2.11 2.15 2.18)
 
-.PHONY: build install wheel demo test test-matrix soak lint bench bench-pool simulator gpu-bundle gpu-check
+.PHONY: build install wheel demo test test-matrix accuracy soak lint bench bench-pool simulator gpu-bundle gpu-check
 
 build:
 	cargo build --release --locked
@@ -25,6 +25,9 @@ test: simulator $(TENSORFLOW)/ready .venvs/readers/ready
 
 test-matrix: simulator $(TENSORFLOW)/ready $(OLDER_TENSORFLOWS)
 	cargo test --locked --test e2e -- --ignored --nocapture --skip soak::
+
+accuracy: simulator .venvs/corpus/ready
+	$(RELEASE)/gpumem-corpus --python .venvs/corpus/bin/python $(CORPUS_FLAGS)
 
 soak: simulator $(TENSORFLOW)/ready .venvs/soak/ready .venvs/glibc/ready
 	FUZZ_ROUNDS=5000 CARGO_PROFILE_DEV_OPT_LEVEL=1 cargo test --locked -p gpumem-export -p gpumem-settings --test fuzz

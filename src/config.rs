@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use gpumem_packages::Hints;
 use gpumem_record::Rank;
 use gpumem_settings::{Level, Settings};
 
@@ -24,6 +25,7 @@ pub struct Config {
     /// `CUDA_VISIBLE_DEVICES`.
     pub visible_devices: Option<String>,
     pub rank: Option<Rank>,
+    pub packages: Hints,
 }
 
 static CONFIG: OnceLock<Config> = OnceLock::new();

@@ -34,7 +34,11 @@ pub enum Role {
     NewOperation,
     /// `(graph, name, ...)`
     GraphToFunction,
+    SessionRun,
+    /// `(persistent, ...)`
     OpenTape,
+    ReopenTape,
+    CloseTape,
     TakeGradient,
 }
 
@@ -86,7 +90,10 @@ macro_rules! with_table {
             TFE_Execute (Execute)
             TF_NewOperation (NewOperation)
             TF_GraphToFunctionWithControlOutputs (GraphToFunction)
+            TF_SessionRun (SessionRun)
             _Z17TFE_Py_TapeSetNewP7_objectS0_ (OpenTape)
+            _Z17TFE_Py_TapeSetAddP7_object (ReopenTape)
+            _Z20TFE_Py_TapeSetRemoveP7_object (CloseTape)
             _Z19TFE_Py_TapeGradientP7_objectS0_S0_S0_S0_S0_P10TSL_Status (TakeGradient)
             _Z19TFE_Py_TapeGradientP7_objectS0_S0_S0_S0_S0_P9TF_Status (TakeGradient)
         }

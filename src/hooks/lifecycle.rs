@@ -32,7 +32,7 @@ extern "C" fn restart_limit() {
 /// Forked Python workers end this way.
 #[unsafe(no_mangle)]
 extern "C" fn _exit(status: c_int) -> ! {
-    process::finish();
+    process::finish(Some(status));
     // SAFETY: it takes any status.
     unsafe { next::EXIT.get()(status) };
     kernel::exit_now(status)

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
-use gpumem_ledger::Charge;
+use gpumem_ledger::{Charge, Residency};
 use gpumem_record::{Kind, Space};
 
 use super::{heap, next};
@@ -144,6 +144,9 @@ fn record(range: Range<u64>, old: Pieces, mut admission: Admission) {
             let request = Request { space: Space::Host, kind: Kind::Mapping, stack };
             let weight = heap::sample(inside.thread, (range.end - range.start) as usize, 0);
             let charge = weight.map(|weight| tracker.charge(request, weight, old.next()));
+            if let Some(charge) = charge.as_ref().filter(|own| Residency::may_watch(own)) {
+                tracker.watch_pages(range.start, charge);
+            }
             tracker.mappings.insert(range, charge);
         }
         old.for_each(|charge| tracker.accounts.refund(charge));
@@ -171,7 +174,8 @@ fn release(tracker: &mut Tracker, range: Range<u64>) {
 }
 
 fn cut(tracker: &mut Tracker, range: Range<u64>) {
-    let Tracker { mappings, accounts, .. } = tracker;
+    let Tracker { mappings, residency, accounts, .. } = tracker;
+    residency.forget(range.clone(), accounts);
     mappings.cut(range, |_, charge| charge.into_iter().for_each(|charge| accounts.refund(charge)));
 }
 
@@ -179,6 +183,7 @@ fn cut(tracker: &mut Tracker, range: Range<u64>) {
 fn take(range: Range<u64>) -> Pieces {
     let mut pieces = Pieces::new();
     tracker::enter(|tracker| {
+        tracker.residency.forget(range.clone(), &mut tracker.accounts);
         tracker.mappings.cut(range, |range, charge| pieces.push((range, charge)))
     });
     pieces

@@ -7,7 +7,7 @@ use std::arch::naked_asm;
 
 use crate::symbols::{self, HOOKS, Role};
 use crate::sys::{memory, thread};
-use crate::tensorflow::{Library, adopt, allocator, execute, graph, pooled};
+use crate::tensorflow::{Library, adopt, allocator, execute, graph, pooled, steps};
 
 macro_rules! export {
     ($($name:ident $role:tt)*) => {
@@ -110,8 +110,11 @@ unsafe extern "C-unwind" fn route(
         Role::NewOperation => unsafe { graph::new_operation(first, second as _, third as _) },
         // SAFETY: as above.
         Role::GraphToFunction => unsafe { graph::to_function(first, second as _) },
-        Role::OpenTape => graph::open_tape(),
-        Role::TakeGradient => graph::take_gradient(),
+        Role::SessionRun => steps::run_session(),
+        Role::OpenTape => steps::open_tape(Some(first)),
+        Role::ReopenTape => steps::open_tape(None),
+        Role::CloseTape => steps::close_tape(),
+        Role::TakeGradient => steps::take_gradient(),
     }
     original.get()
 }

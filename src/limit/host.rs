@@ -178,7 +178,7 @@ fn admit_with_effort(inside: &Inside, ask: Ask, now_ns: u64) -> bool {
             state.take(ask.bytes);
         } else {
             state.last_refusal = Some((now_ns, ask.bytes));
-            state.has_raised |= ask.purpose == Purpose::Block && !ask.is_large();
+            state.has_raised |= ask.purpose != Purpose::Mapping && !ask.is_large();
         }
         (!std::mem::replace(&mut state.has_warned, only_warns)).then_some(limit)
     });
@@ -245,9 +245,9 @@ fn with_state<T>(inside: &Inside, work: impl FnOnce(&mut State, Share) -> T) -> 
 impl Ask {
     fn is_large(self) -> bool {
         match self.purpose {
-            Purpose::Block => self.bytes >= BATCH_BYTES,
+            // TensorFlow does not check its scalars, and would crash on one that was refused.
+            Purpose::Block | Purpose::Tensor { .. } => self.bytes >= BATCH_BYTES,
             Purpose::Mapping => self.bytes > ARENA_BYTES,
-            Purpose::Tensor { .. } => true,
         }
     }
 }

@@ -24,13 +24,13 @@ const LONGEST_EXIT: Duration = Duration::from_secs(20);
 static EXITING_THREAD: AtomicUsize = AtomicUsize::new(0);
 
 /// Ends tracking, and reports if this process counts. Only the first call does anything.
-pub fn finish() {
+pub fn finish(status: Option<c_int>) {
     // A child of `vfork` shares its parent's memory, and must not touch it.
     if !tracker::is_own_process() {
         return;
     }
     if let Some(inside) = Inside::enter() {
-        report_if_counted(&inside);
+        report_if_counted(&inside, status);
     }
     // A thread that exits meanwhile must not change how the process ends.
     if let Some(number) = signals::doom() {
@@ -38,7 +38,7 @@ pub fn finish() {
     }
 }
 
-fn report_if_counted(inside: &Inside) {
+fn report_if_counted(inside: &Inside, status: Option<c_int>) {
     let counts = tracker::with_even_if_exhausted(inside, |tracker| {
         tracker.review_standing();
         tracker.membership.standing != Standing::Bystander
@@ -48,7 +48,7 @@ fn report_if_counted(inside: &Inside) {
         EXITING_THREAD.store(inside.thread.id().0, Relaxed);
         kernel::on_fault(Some(park));
         crate::watch::read_last(inside);
-        publish::in_turn(inside, || report(inside));
+        publish::in_turn(inside, || report(inside, status));
     }
 }
 
@@ -63,7 +63,7 @@ extern "C" fn park(_: c_int) {
     kernel::on_fault(None);
 }
 
-fn report(inside: &Inside) {
+fn report(inside: &Inside, status: Option<c_int>) {
     let began = Instant::now();
     let taken = tracker::with_even_if_exhausted(inside, |tracker| {
         tracker::stop();
@@ -73,6 +73,7 @@ fn report(inside: &Inside) {
     let (Membership { config, .. }, mut role) = (&membership, membership.role());
     record.process.fate = signals::doom().map(Fate::Stopped);
     record.process.has_ended = record.process.fate.is_none();
+    record.process.exit_status = status.map(|status| status as u8);
     publish::complete(&mut record, config, &role);
     gpumem_report::resolve_names(&mut record);
     // Helpers such as multiprocessing's resource tracker end just after their job. A report of

@@ -71,7 +71,7 @@ extern "C" fn report_and_die(number: c_int, info: &libc::siginfo_t, _: *mut c_vo
     }
     if REPORTER.compare_exchange(0, thread.id().0, SeqCst, SeqCst).is_ok() {
         halt_other_threads(number);
-        super::finish();
+        super::finish(None);
     } else {
         std::thread::sleep(PATIENCE);
     }

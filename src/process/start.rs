@@ -7,6 +7,7 @@ use std::ptr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use gpumem_packages::{Hints, Launch};
 use gpumem_settings::{BAD_SETTING_STATUS, Level, Settings};
 
 use crate::config::{self, Config};
@@ -19,7 +20,7 @@ use crate::{pool, share, watch};
 type ExitHandler = extern "C" fn(*mut c_void);
 
 unsafe extern "C" {
-    fn __cxa_atexit(handler: ExitHandler, argument: *mut c_void, library: *mut c_void) -> c_int;
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
     fn __cxa_at_quick_exit(handler: ExitHandler, library: *mut c_void) -> c_int;
 }
 
@@ -40,7 +41,13 @@ pub fn start() -> Option<&'static Config> {
     });
     let start_folder = env::current_dir().unwrap_or_default();
     let temporary_folder = start_folder.join(env::temp_dir());
-    let name = program_name(&env::args_os().collect::<Vec<_>>());
+    let (arguments, python) = (Vec::from_iter(env::args_os()), loader::global(c"Py_IsInitialized"));
+    let name = program_name(&arguments);
+    let packages = Hints {
+        user_packages: settings.user_packages.clone(),
+        library_packages: settings.library_packages.clone(),
+        launch: python.map(|_| Launch::of_command(&arguments)).unwrap_or_default(),
+    };
     let (suppressions, visible_devices) =
         (suppressions(&settings), env::var("CUDA_VISIBLE_DEVICES").ok());
     let config = config::set(Config {
@@ -51,6 +58,7 @@ pub fn start() -> Option<&'static Config> {
         suppressions,
         visible_devices,
         rank: config::rank(),
+        packages,
     });
 
     let Settings { warnings, sample_bytes, track_host, track_device, .. } = &config.settings;
@@ -63,7 +71,6 @@ pub fn start() -> Option<&'static Config> {
     unsafe { tracker::start_afresh(config) };
     install_handlers();
     watch::saver::watch_first_thread();
-    let python = loader::global(c"Py_IsInitialized");
     let bypass = track_host.then(|| bypassing_allocator(inside.thread)).flatten();
     if let Some(sentence) =
         bypass.filter(|_| config.settings.host_limit.is_some() && family::is_first())
@@ -104,14 +111,17 @@ fn suppressions(settings: &Settings) -> Vec<String> {
 }
 
 fn install_handlers() {
-    extern "C" fn at_exit(_: *mut c_void) {
-        super::finish();
+    extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+        super::finish(Some(status));
+    }
+    extern "C" fn at_quick_exit(_: *mut c_void) {
+        super::finish(None);
     }
     // SAFETY: the handlers are in this library, which is never unloaded. One that is registered
     // before `main` and for no library runs after every destructor, so what they free is no leak.
     unsafe {
-        __cxa_atexit(at_exit, ptr::null_mut(), ptr::null_mut());
-        __cxa_at_quick_exit(at_exit, ptr::null_mut());
+        on_exit(at_exit, ptr::null_mut());
+        __cxa_at_quick_exit(at_quick_exit, ptr::null_mut());
         libc::pthread_atfork(Some(watch::saver::make_way), None, Some(in_forked_child));
     }
 }

@@ -113,8 +113,7 @@ impl<'a> Annotation<'a> {
         // The function's closure is a reference to the shape.
         let shape = self.has_region().then(|| read_shape(self.word(function)))??;
         let dtype = self.word(function - 1) as u32;
-        // The smallest types have two bits.
-        (shape.iter().product::<u64>() / 4 <= bytes).then_some(Tensor { bytes, dtype, shape })
+        Some(Tensor { bytes, dtype, shape }).filter(Tensor::is_plausible)
     }
 
     fn has_region(self) -> bool {

@@ -22,6 +22,8 @@ pub struct Calls {
     /// Oldest first.
     in_flight: Vec<Call>,
     last: PythonStack,
+    /// The last two threads to have made a call, the later first.
+    callers: [Option<ThreadId>; 2],
     pub any_made: bool,
     any_ended: bool,
 }
@@ -50,7 +52,7 @@ impl Calls {
     ) -> bool {
         let is_outermost = self.own().is_none();
         self.any_made = true;
-        self.in_flight.push(Call::new(modules, function, takes_element));
+        self.push(Call::new(modules, function, takes_element));
         is_outermost
     }
 
@@ -67,9 +69,20 @@ impl Calls {
     /// need room.
     #[inline(always)]
     pub fn begin_plain(&mut self, modules: &Modules) -> Option<()> {
-        (self.any_ended && self.in_flight.len() < self.in_flight.capacity()).then(|| {
-            self.in_flight.push(Call::new(modules, None, false));
-        })
+        (self.any_ended && self.in_flight.len() < self.in_flight.capacity())
+            .then(|| self.push(Call::new(modules, None, false)))
+    }
+
+    #[inline(always)]
+    fn push(&mut self, call: Call) {
+        if self.callers[0] != Some(call.thread) {
+            self.callers = [Some(call.thread), self.callers[0]];
+        }
+        self.in_flight.push(call);
+    }
+
+    pub fn last_caller_besides(&self, thread: ThreadId) -> Option<ThreadId> {
+        self.callers.into_iter().flatten().find(|&caller| caller != thread)
     }
 
     /// [`Calls::end`], if the last call is this thread's and no worker has had a use for it.

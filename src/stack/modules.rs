@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 
 use gpumem_ledger::{PythonFrames, PythonStack};
+use gpumem_packages::Packages;
 use gpumem_record::{FilePath, Module, ModuleId, NativeFrame, Record};
 
 use super::cfi::{Rule, Scratch};
@@ -23,11 +24,15 @@ const FRAMEWORK_FILE: &[u8] = b"libtensorflow_framework";
 pub struct Exports<'a>(&'a Image);
 
 impl Exports<'_> {
+    pub fn address(self, name: &CStr) -> Option<usize> {
+        Some(self.0.export(name)?.start)
+    }
+
     /// # Safety
     /// `F` is the function's type.
     pub unsafe fn function<F: Copy>(self, name: &CStr) -> Option<F> {
         // SAFETY: the caller's contract.
-        Code::new(self.0.export(name)?.start).map(|code| unsafe { loader::as_function(code) })
+        Code::new(self.address(name)?).map(|code| unsafe { loader::as_function(code) })
     }
 }
 
@@ -54,6 +59,12 @@ pub struct Modules {
 }
 
 impl Modules {
+    pub fn new(packages: Packages) -> Self {
+        let mut modules = Self::default();
+        modules.python_frames.packages = packages;
+        modules
+    }
+
     /// How to unwind from an address, and the frame to keep for it.
     pub fn describe(&mut self, address: usize) -> (Rule, NativeFrame) {
         let Some(index) = self.find(address) else { return (Rule::END, NativeFrame::default()) };

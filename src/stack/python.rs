@@ -176,7 +176,7 @@ impl Interpreter {
                 let (file, name) = (self.text(file), self.text(name));
                 let line = (self.line_at)(code, offset).try_into().ok()?;
                 let function = String::from_utf8_lossy(&name.encode()).into_owned();
-                Some(PythonFrame { file: absolute(file.encode()), function, line })
+                Some(PythonFrame::new(absolute(file.encode()), function, line))
             }))
         }
     }

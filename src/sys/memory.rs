@@ -1,5 +1,7 @@
 //! Reads of the program's memory.
 
+use std::ops::Range;
+
 use super::kernel::{self, PAGE_BYTES};
 
 /// # Safety
@@ -24,6 +26,24 @@ pub fn is_readable(address: usize) -> bool {
     // the call changes nothing, and its error says whether the copy worked.
     unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1i64, page, 0usize, 8usize) };
     page != 0 && kernel::errno() != libc::EFAULT
+}
+
+/// The size of the resident pages that a range touches, or `None` if it is not all mapped. It
+/// changes `errno`.
+pub fn resident_bytes(range: Range<u64>) -> Option<u64> {
+    const CHUNK_PAGES: usize = 16 << 10;
+    let (start, end) = (range.start as usize & !(PAGE_BYTES - 1), range.end as usize);
+    let (mut flags, mut pages) = (Vec::<u8>::new(), 0);
+    flags.try_reserve_exact(CHUNK_PAGES).ok()?;
+    for chunk in (start..end).step_by(CHUNK_PAGES * PAGE_BYTES) {
+        flags.resize((end - chunk).div_ceil(PAGE_BYTES).min(CHUNK_PAGES), 0);
+        // SAFETY: the kernel only looks the pages up, and writes one byte for each to `flags`.
+        let status =
+            unsafe { libc::mincore(chunk as _, flags.len() * PAGE_BYTES, flags.as_mut_ptr()) };
+        (status == 0).then_some(())?;
+        pages += flags.iter().map(|flag| u32::from(flag & 1)).sum::<u32>() as usize;
+    }
+    Some((pages * PAGE_BYTES) as u64)
 }
 
 /// Copies bytes that may not be mapped.

@@ -75,7 +75,7 @@ pub fn map_back(generated: PythonFrameId) -> Option<()> {
             let (file, function) =
                 (FilePath(file.to_bytes().into()), function.to_string_lossy().into());
             let original =
-                tracker.modules.python_frames.add_users(PythonFrame { file, function, line });
+                tracker.modules.python_frames.add_users(PythonFrame::new(file, function, line));
             tracker.original_lines.insert(generated, original);
         })
     };

@@ -1,7 +1,9 @@
 //! The eager ops that build tf.data pipelines and take elements from them.
 
 use std::ffi::c_int;
+use std::hash::BuildHasher;
 
+use foldhash::fast::FixedState;
 use gpumem_ledger::Handle;
 use gpumem_record::{LabelId, Stage};
 
@@ -53,9 +55,17 @@ impl<'a> EagerOp<'a> {
         self.call(Helper::StatusCode, [self.status, 0, 0]).map(|code| code as c_int) == Some(0)
     }
 
+    /// The iterator that an op of this name takes an element from.
+    pub fn iterator(&self, name: &str) -> Option<Handle> {
+        takes_element(name).then(|| self.input(0))?
+    }
+
+    fn input_count(&self) -> Option<usize> {
+        (self.call(Helper::InputCount, [self.op, self.status, 0])? as c_int).try_into().ok()
+    }
+
     fn input(&self, index: usize) -> Option<Handle> {
-        let count = self.call(Helper::InputCount, [self.op, self.status, 0])? as c_int;
-        (index < count.try_into().ok()?).then_some(())?;
+        (index < self.input_count()?).then_some(())?;
         self.call(Helper::Input, [self.op, index, self.status]).filter(|&at| at != 0).map(Handle)
     }
 
@@ -93,8 +103,7 @@ impl Unfinished {
     /// `None` for an op that adds nothing to a pipeline.
     pub fn read(op: &EagerOp, name: &str) -> Option<Self> {
         let mut inputs = [None; MAX_INPUTS];
-        if takes_element(name) {
-            let iterator = op.input(0)?;
+        if let Some(iterator) = op.iterator(name) {
             return tracker::enter(|tracker| {
                 inputs[0] = Some(tracker.stages.take(iterator)?);
                 let op = tracker.labels.intern(name)?;
@@ -127,9 +136,14 @@ impl Unfinished {
             Output::None => None,
         };
         tracker::enter(|tracker| {
+            let stack = tracker.modules.walk_own(&[]);
+            if matches!(self.output, Output::Iterator(_)) {
+                let hash = FixedState::default().hash_one(stack.frames());
+                tracker.accounts.count_steps(|steps| steps.iterator_made(hash));
+            }
             let stage = Stage {
                 op: self.op,
-                line: tracker.modules.walk_own(&[]).user_line(),
+                line: stack.user_line(),
                 inputs: self.inputs.into_iter().flatten().collect(),
                 buffer_elements: self.buffer_elements,
             };
@@ -139,13 +153,24 @@ impl Unfinished {
 }
 
 fn buffer_elements(op: &EagerOp, name: &str) -> Option<u64> {
-    if name.starts_with("Cache") {
+    // A stage that runs a function takes that function's captured tensors before its sizes.
+    let from_end = |count: usize| op.input_count()?.checked_sub(count);
+    let size_at = match name {
         // A cache with a file name is on disk. An empty string begins with a zero byte.
-        (op.scalar(1, STRING)? as u8 == 0).then_some(u64::MAX)
-    } else if name.starts_with("Shuffle") || name.starts_with("Prefetch") {
-        // Negative sizes stand for AUTOTUNE and for the whole dataset.
-        Some(op.scalar(1, INT64)?.try_into().unwrap_or(u64::MAX))
-    } else {
-        None
-    }
+        _ if name.starts_with("Cache") => {
+            return (op.scalar(1, STRING)? as u8 == 0).then_some(u64::MAX);
+        }
+        _ if name.starts_with("Shuffle") => 1,
+        "GroupByWindowDataset" => return Some(u64::MAX),
+        "PrefetchDataset" | "WindowDataset" => 1,
+        "ParallelBatchDataset" => 2,
+        "ParallelMapDatasetV2" => from_end(1)?,
+        "InterleaveDataset" => from_end(2)?,
+        "ParallelInterleaveDatasetV2" | "ParallelInterleaveDatasetV3" => from_end(3)?,
+        "LegacyParallelInterleaveDatasetV2" => from_end(4)?,
+        "ParallelInterleaveDatasetV4" => from_end(5)?,
+        _ => return None,
+    };
+    // Negative sizes stand for AUTOTUNE and for the whole dataset.
+    Some(op.scalar(size_at, INT64)?.try_into().unwrap_or(u64::MAX))
 }

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::Ordering::Relaxed;
 
+use gpumem_ledger::Handle;
 use gpumem_record::{KERAS_STEP_FUNCTIONS, StepSource, function_name};
 
 use super::Library;
@@ -63,7 +64,7 @@ pub unsafe extern "C-unwind" fn execute(
         let name = name.and_then(|name| CStr::from_ptr(name).to_str().ok()).unwrap_or_default();
         let eager = EagerOp::new(library, op, status);
         let stage = dataset::Unfinished::read(&eager, name);
-        let in_flight = InFlight::begin(name);
+        let in_flight = InFlight::begin(name, eager.iterator(name));
         original(op, results, count, status);
         drop(in_flight);
         if let Some(stage) = stage.filter(|_| eager.has_succeeded()) {
@@ -95,7 +96,7 @@ impl InFlight {
     }
 
     #[inline(never)]
-    fn begin(name: &str) -> Option<Self> {
+    fn begin(name: &str, iterator: Option<Handle>) -> Option<Self> {
         tracker::enter(|tracker| {
             // Many scripts set TF_CONFIG themselves, which they must do before their first op.
             if !tracker.calls.any_made {
@@ -113,9 +114,10 @@ impl InFlight {
                 if name_of_function.is_some_and(|name| KERAS_STEP_FUNCTIONS.contains(&name)) {
                     steps.begin(StepSource::Keras, now_ns);
                 }
-                match function {
-                    Some(function) => steps.function_called(function, now_ns),
-                    None => steps.begin(StepSource::Iterator, now_ns),
+                match (function, iterator) {
+                    (Some(function), _) => steps.function_called(function, now_ns),
+                    (None, Some(iterator)) => steps.element_taken(iterator, now_ns),
+                    (None, None) => steps.begin(StepSource::Iterator, now_ns),
                 }
             });
         })

@@ -1,4 +1,4 @@
-//! Tracing: the line that defines each op, and the tapes that mark steps.
+//! Tracing: the line that defines each op.
 
 use std::ffi::{CStr, c_char};
 
@@ -39,7 +39,7 @@ fn define(
             _ => {}
         }
     }
-    tracker.accounts.count_steps(|steps| steps.graph_op_made());
+    tracker.accounts.count_steps(|steps| steps.graph_op_made(lines.first().copied()));
     let op_type = tracker.labels.intern(op_type)?;
     tracker.definitions.add(graph, name, op_type, &lines);
     None
@@ -55,17 +55,6 @@ pub unsafe fn to_function(graph: usize, name: *const c_char) {
         let line = tracker.modules.walk_own(&[]).user_line();
         tracker.definitions.finish(GraphId(graph), function, line);
     });
-}
-
-pub fn open_tape() {
-    tracker::enter(|tracker| {
-        let now_ns = tracker.now_ns();
-        tracker.accounts.count_steps(|steps| steps.tape_opened(now_ns));
-    });
-}
-
-pub fn take_gradient() {
-    tracker::enter(|tracker| tracker.accounts.count_steps(|steps| steps.gradient_taken()));
 }
 
 /// # Safety

@@ -9,5 +9,6 @@ pub mod graph;
 mod library;
 mod options;
 pub mod pooled;
+pub mod steps;
 
 pub use library::Library;

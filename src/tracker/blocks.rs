@@ -1,7 +1,7 @@
 //! Keeps the charges of heap blocks and carved tensors until their addresses are released.
 
-use gpumem_ledger::Charge;
-use gpumem_record::Space;
+use gpumem_ledger::{Charge, Residency};
+use gpumem_record::{Kind, Space};
 
 use super::{STRIDES, Tracker};
 use crate::sys::filter;
@@ -10,6 +10,9 @@ impl Tracker {
     #[inline]
     pub fn add_block(&mut self, address: usize, charge: Charge) {
         self.note_sample(&charge);
+        if Residency::may_watch(&charge) {
+            self.watch_pages(address as u64, &charge);
+        }
         match self.heap.insert(address, charge) {
             Ok(None) => filter::add(address),
             // An earlier release went unseen, as when a signal handler frees during a hook.
@@ -24,8 +27,20 @@ impl Tracker {
     pub fn take_block(&mut self, address: usize) -> Option<Charge> {
         let charge = self.heap.remove(address)?;
         filter::remove(address);
+        if Residency::may_watch(&charge) {
+            self.residency.forget(address as u64..address as u64 + 1, &mut self.accounts);
+        }
         self.note_free(&charge);
         Some(charge)
+    }
+
+    /// A slab's pages are accounted for by its tensors.
+    #[cold]
+    pub fn watch_pages(&mut self, address: u64, charge: &Charge) {
+        self.residency.forget(address..address + charge.bytes(), &mut self.accounts);
+        if self.accounts.kind_of(charge) != Some(Kind::Slab) {
+            self.residency.watch(address, charge);
+        }
     }
 
     pub fn add_tensor(&mut self, address: u64, charge: Charge) {

@@ -1,7 +1,7 @@
 //! Files an allocation or a failure under its callsite.
 
 use gpumem_ledger::{Accounts, Allocator, Charge, StackRef, Weight};
-use gpumem_record::{Caller, Failure, Kind, Space, Tags, function_name};
+use gpumem_record::{Caller, Failure, Kind, Space, Tags, Tape, function_name};
 
 use super::Tracker;
 use crate::stack::NativeStack;
@@ -85,6 +85,8 @@ impl Tracker {
             true => calls.borrow(modules, op.is_some()),
             false => (modules.python_frames.stack(), calls.own_function(), Caller::Own),
         };
-        work(accounts, python.around(native, Tags { kind: request.kind, caller, op, function }))
+        let tape = if request.kind.is_tensor() { accounts.steps().tape() } else { Tape::None };
+        let tags = Tags { kind: request.kind, caller, op, function, tape };
+        work(accounts, python.around(native, tags))
     }
 }

@@ -11,8 +11,9 @@ use std::time::SystemTime;
 
 use gpumem_ledger::{
     Accounts, Charge, Churn, Context, CudaBlocks, Definitions, Failures, HeapBlocks, Labels, Map,
-    Mappings, Retention, Slabs, Stages, Strides,
+    Mappings, Residency, Retention, Slabs, Stages, Strides,
 };
+use gpumem_packages::Packages;
 use gpumem_record::{Coverage, Process, PythonFrameId, Rank, Record, Space};
 use gpumem_settings::PoolMode;
 
@@ -43,6 +44,7 @@ pub static STRIDES: Strides = Strides::new();
 pub struct Tracker {
     pub accounts: Accounts,
     pub mappings: Mappings,
+    pub residency: Residency,
     pub cuda: CudaBlocks,
     pub primary_contexts: Map<u32, Context>,
     pub modules: Modules,
@@ -88,6 +90,9 @@ pub struct HostWatch {
     pub processor_ns: u64,
     pub next_question_ns: u64,
     pub has_trimmer: bool,
+    /// The anonymous memory at the last scan for resident pages, and when the next may be.
+    pub scanned_bytes: u64,
+    pub next_scan_ns: u64,
 }
 
 /// The state of the records and reports that are written while the process runs.
@@ -185,9 +190,10 @@ impl Tracker {
         Self {
             accounts: Accounts::default(),
             mappings: Mappings::default(),
+            residency: Residency::default(),
             cuda: CudaBlocks::default(),
             primary_contexts: Map::default(),
-            modules: Modules::default(),
+            modules: Modules::new(Packages::new(config.packages.clone())),
             coverage: Coverage {
                 host_tracked: settings.track_host,
                 device_tracked: settings.track_device,

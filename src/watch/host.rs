@@ -29,6 +29,7 @@ pub enum Reader {
 pub fn read(inside: &Inside, reader: Reader) -> Option<()> {
     tracker::with(inside, |tracker| tracker.coverage.host_tracked)?.then_some(())?;
     let (resident, processor_ns) = (procfs::resident()?, kernel::processor_ns());
+    super::pages::scan_if_due(inside, resident.anonymous_bytes);
     let (surplus_bytes, asked_ns) = tracker::with(inside, |tracker| {
         let (now_ns, surplus_bytes) = (tracker.now_ns(), surplus_bytes(tracker, resident));
         tracker.expire_strides(now_ns);
@@ -80,6 +81,7 @@ fn surplus_bytes(tracker: &Tracker, resident: Resident) -> i64 {
     let in_use = |space| {
         let levels = tracker.accounts.levels(space);
         (levels.get(Gauge::Live) + levels.used_free_in_slabs()) as i64
+            - levels.get(Gauge::Untouched) as i64
     };
     resident.anonymous_bytes as i64 - in_use(Space::Host) - in_use(Space::Pinned)
 }

@@ -5,6 +5,7 @@ pub mod background;
 pub mod device;
 mod host;
 pub mod nvml;
+mod pages;
 pub mod pools;
 pub mod saver;
 mod trim;

@@ -17,7 +17,7 @@ fn check_graph_op(job: Job, space: &str) {
     assert!((0.9..1.1).contains(&per_step), "{}", outcome.stderr);
     assert!(outcome.stderr.contains("a step; ") && outcome.stderr.contains("full in about"));
     outcome.assert_advises("tensors are kept");
-    outcome.assert_parts_add_up();
+    outcome.assert_parts_are_measured();
 }
 
 fn check_pipeline(version: &str) {

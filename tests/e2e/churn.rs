@@ -56,7 +56,7 @@ fn so_is_one_of_tensors_in_a_host_slab() {
     let outcome = job.env("TF_ENABLE_ONEDNN_OPTS", "1").run();
     let (finding, [kept]) = (outcome.assert_blames("growing", "kept.append"), outcome.numbers());
     assert!(number(&finding["bytes"]).abs_diff(kept) < kept / 4, "{finding}");
-    outcome.assert_parts_add_up();
+    outcome.assert_parts_are_measured();
     let (taken, estimate) = samples(&outcome.records()[0], Kind::Carved);
     assert!(taken < estimate && estimate.abs_diff(31_000) < 4000, "{taken} for {estimate}");
 }

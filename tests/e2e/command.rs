@@ -43,6 +43,7 @@ fn report_repeats_the_exit_report_after_the_program_is_gone() {
     fs::remove_file(outcome.path("program")).unwrap();
     let saved =
         gpumem().arg("report").arg(outcome.path("gpumem-runs")).args(["--output", "out.txt"]).run();
+    assert!(outcome.stderr.contains("gpumem: LEAKED") && outcome.stderr.contains("heap_routes.c:"));
     let without_hint = |report: &str| report.split("More:").next().unwrap().to_owned();
     assert_eq!(
         without_hint(&fs::read_to_string(saved.path("out.txt")).unwrap()),
@@ -77,12 +78,25 @@ fn report_names_the_cause_when_it_cannot_read_a_run() {
     }
 }
 
+/// Estimates of growth, which move as the analysis improves. A rise of under a second has no rate
+/// in time, where it once had a wild one.
+fn is_near(key: &str, now: &Value, then: &Value) -> bool {
+    let ratio = || now.as_f64().zip(then.as_f64()).map(|(now, then)| now / then);
+    match key {
+        "bytes_per_minute" | "seconds_left" if now.is_null() => true,
+        "bytes_per_step" | "steps_left" | "blocks" => {
+            ratio().is_some_and(|own| (own - 1.0).abs() < 0.1)
+        }
+        _ => false,
+    }
+}
+
 /// Whether `now` has every field of `then`, with the same value.
 fn keeps(now: &Value, then: &Value) -> bool {
     match (now, then) {
-        (Value::Object(now), Value::Object(then)) => {
-            then.iter().all(|(key, then)| now.get(key).is_some_and(|now| keeps(now, then)))
-        }
+        (Value::Object(now), Value::Object(then)) => then.iter().all(|(key, then)| {
+            now.get(key).is_some_and(|now| keeps(now, then) || is_near(key, now, then))
+        }),
         (Value::Array(now), Value::Array(then)) => {
             now.len() == then.len() && now.iter().zip(then).all(|(now, then)| keeps(now, then))
         }
@@ -94,9 +108,10 @@ fn keeps(now: &Value, then: &Value) -> bool {
 fn a_record_of_every_format_version_gives_the_report_that_it_gave() {
     for version in 1..=gpumem_record::format::VERSION {
         let record = source(&format!("tests/fixtures/format-{version}.gpumem"));
-        let then =
+        let then: Value =
             serde_json::from_slice(&fs::read(record.with_extension("json")).unwrap()).unwrap();
         let now = gpumem().args(["report", "--format", "json"]).arg(record).run().stdout;
+        assert!(then["findings"][0]["location"].is_object(), "fixture {version} shows nothing");
         assert!(keeps(&serde_json::from_str(&now).unwrap(), &then), "{now}");
     }
 }

@@ -25,6 +25,7 @@ fn check_fails_on_growth_or_a_threshold_and_says_when_it_cannot_tell() {
     gpumem("check", &[&levelled]).run();
     let failed = gpumem("check", &[&levelled]).args(["--max-growth", "30M"]).run_to_status(1);
     assert!(failed.stdout.contains("over --max-growth 30 MiB"), "{}", failed.stdout);
+    assert!(failed.stdout.contains("MiB  regression.py:9 in <module>"), "{}", failed.stdout);
     assert!(
         gpumem("check", &[&steady])
             .args(["--max-peak", "30M"])

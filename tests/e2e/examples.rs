@@ -19,7 +19,7 @@ fn check_with(
     let outcome = job().run();
     outcome.assert_blames(verdict, code);
     outcome.assert_advises(advice);
-    outcome.assert_parts_add_up();
+    outcome.assert_parts_are_measured();
     job().arg("--cured").run().assert_no_finding();
     outcome
 }
@@ -64,6 +64,13 @@ fn rebuilt_models() {
 }
 
 #[test]
+fn replay_ring() {
+    let outcome = check("replay_ring", "growing", "np.empty", "as it is written");
+    let mib = number(&outcome.findings()[0]["bytes"]) >> 20;
+    assert!((150..=254).contains(&mib), "{}", outcome.stderr);
+}
+
+#[test]
 fn list_of_numbers() {
     let outcome = check("list_of_numbers", "spike", "samples.tolist()", "Python number");
     let share = number(&outcome.findings()[0]["bytes"]) as f64 / 400e6;
@@ -88,11 +95,12 @@ fn allocator_retention() {
 
 #[test]
 fn workers_that_are_killed_are_in_the_one_report() {
-    let forked = check("worker_memo", "growing", "return bytes(", "");
-    for outcome in [forked, Job::tensorflow("2.22", "examples/worker_memo.py").arg("--spawn").run()]
-    {
+    let job = || Job::tensorflow("2.22", "examples/worker_memo.py");
+    job().arg("--cured").run().assert_no_finding();
+    for outcome in [job().run(), job().arg("--spawn").run()] {
         let top = outcome.assert_blames("growing", "return bytes(");
         assert_eq!((top["pids"].as_array().unwrap().len(), outcome.headlines().len()), (2, 1));
+        assert!(top["advice"].is_null(), "nothing shows what keeps these: {}", top["advice"]);
         assert!(number(&top["bytes"]) > 200 << 20, "{}", outcome.stderr);
     }
 }

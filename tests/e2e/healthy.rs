@@ -7,7 +7,7 @@ fn check(name: &str, steps: Option<u64>, on_simulator: bool) {
     let job = Job::tensorflow("2.22", &format!("tests/programs/healthy/{name}.py"));
     let outcome = if on_simulator { job.on_simulator() } else { job }.run();
     outcome.assert_verdict("steady");
-    outcome.assert_parts_add_up();
+    outcome.assert_parts_are_measured();
     if let Some(steps) = steps {
         assert_eq!(outcome.json()["processes"][0]["steps"], steps);
     }

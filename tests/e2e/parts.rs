@@ -16,7 +16,7 @@ fn loading_modules() -> Job {
 fn growth_that_only_the_driver_sees_is_a_finding() {
     let outcome = loading_modules().run();
     outcome.assert_verdict("growing");
-    outcome.assert_parts_add_up();
+    outcome.assert_parts_are_measured();
     let top = &outcome.findings()[0];
     assert_eq!((&top["part"], top["location"].is_null()), (&"driver".into(), true));
     assert!((400 * MIB..600 * MIB).contains(&number(&top["bytes"])), "{}", outcome.stderr);
@@ -38,7 +38,7 @@ fn without_this_processs_own_figure_it_is_only_a_note() {
     fs::write(folder.join("libnvidia-ml.so.1"), "").unwrap();
     for outcome in [in_container, job.env("LD_LIBRARY_PATH", folder).run()] {
         outcome.assert_no_finding();
-        outcome.assert_parts_add_up();
+        outcome.assert_parts_are_measured();
         assert!(outcome.stderr.contains("NVML gave no figure"), "{}", outcome.stderr);
     }
 }

@@ -22,7 +22,8 @@ fn compare(job: impl Fn() -> Job, results: impl Fn(&Outcome) -> BTreeSet<String>
     let job = || job().env("GPUMEM_REPORT", "none").env("GPUMEM_DIR", runs.path()).timeout(HOUR);
     let plain = results(&job().without_preload().run_to_any_end());
     println!("{} results", plain.len());
-    assert!(plain.len() > 1000);
+    // A suite that fails or is skipped throughout would give the same results too.
+    assert!(plain.iter().filter(|result| !result.contains('<')).count() > 1000);
     let differences = ["", "0"].map(|sample| {
         let watched = results(&job().env("GPUMEM_SAMPLE", sample).run_to_any_end());
         plain.symmetric_difference(&watched).cloned().collect::<Vec<_>>()
@@ -122,6 +123,7 @@ fn pytorch_and_jax_compute_the_same() {
             Job::new(python_with("soak")).arg(source("tests/programs/other_framework.py")).arg(name)
         };
         let plain = job().without_preload().run().stdout;
+        assert!(!plain.trim().is_empty());
         for sample in ["", "0"] {
             let outcome = job().env("GPUMEM_SAMPLE", sample).run();
             assert_eq!(outcome.stdout, plain);

@@ -20,6 +20,12 @@ pub struct Check {
     /// Fail too if live bytes in any space ever passed this
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_peak: Option<u64>,
+    /// Exit with 1, and not 2, if the run is inconclusive
+    #[arg(long)]
+    fail_on_inconclusive: bool,
+    /// Fail too if the program was killed, or exited with a status other than 0
+    #[arg(long)]
+    fail_on_crash: bool,
 }
 
 #[derive(clap::Args)]
@@ -42,9 +48,13 @@ enum Format {
 pub fn check(mut arguments: Check) -> Result<ExitCode> {
     let run = arguments.source.load()?;
     let report = Report::new(&run);
-    match report
-        .check(Thresholds { growth_bytes: arguments.max_growth, peak_bytes: arguments.max_peak })
-    {
+    let thresholds = Thresholds {
+        growth_bytes: arguments.max_growth,
+        peak_bytes: arguments.max_peak,
+        fails_if_inconclusive: arguments.fail_on_inconclusive,
+        fails_if_crashed: arguments.fail_on_crash,
+    };
+    match report.check(thresholds) {
         Judgement::Passes => print("gpumem: passed\n").map(|()| ExitCode::SUCCESS),
         Judgement::Fails(reasons) => {
             let reasons: String =

@@ -5,7 +5,7 @@ use gpumem_record::{
 };
 
 use crate::callsites::Callsites;
-use crate::history::{self, Clock};
+use crate::history::{self, Clock, Merger};
 use crate::usage::Meters;
 use crate::{CallsiteId, StackRef, Steps, Weight};
 
@@ -156,6 +156,20 @@ impl Accounts {
         self.meters.open(space).read(space, readings, self.clock.current());
     }
 
+    pub(crate) fn set_gauge(&mut self, space: Space, gauge: Gauge, bytes: u64) {
+        self.meters.open(space).set(gauge, bytes, self.clock.current());
+    }
+
+    /// Notes that pages of a callsite's blocks have become resident or, if negative, are gone.
+    pub(crate) fn add_resident(&mut self, callsite: CallsiteId, bytes: i64) {
+        if let Some(entry) = self.callsites.get_mut(callsite) {
+            let resident = &mut entry.site.resident;
+            let before = resident.last().map_or(0, |point| point.end_bytes);
+            let (after, period) = (before.saturating_add_signed(bytes), self.clock.current());
+            history::note(resident, period, before, after, u32::from(bytes > 0));
+        }
+    }
+
     /// Counts an event, such as memory that came with no allocation call.
     pub fn tick(&mut self, now_ns: u64) {
         self.advance(now_ns, 1);
@@ -164,15 +178,17 @@ impl Accounts {
     #[inline]
     fn advance(&mut self, now_ns: u64, events: u32) {
         self.changes += 1;
-        if self.clock.tick(now_ns, events, self.steps.counts()) {
-            self.halve_histories();
+        if let Some(merger) =
+            self.clock.tick(now_ns, events, self.steps.counts(), self.steps.epochs)
+        {
+            self.merge_histories(&merger);
         }
     }
 
     #[cold]
-    fn halve_histories(&mut self) {
+    fn merge_histories(&mut self, merger: &Merger) {
         let of_gauges = self.meters.usages().flat_map(|usage| &mut usage.histories);
-        self.callsites.histories().chain(of_gauges).for_each(history::halve);
+        self.callsites.histories().chain(of_gauges).for_each(|history| merger.apply(history));
     }
 
     /// Runs something that may begin a step, and so end the step in which a peak fell.
@@ -181,6 +197,11 @@ impl Accounts {
         for peak in self.meters.usages().filter_map(|usage| usage.peak.as_mut()) {
             self.steps.complete(&mut peak.moment);
         }
+    }
+
+    #[inline]
+    pub fn steps(&self) -> &Steps {
+        &self.steps
     }
 
     pub fn moment(&self, now_ns: u64) -> Moment {
@@ -221,7 +242,7 @@ impl Accounts {
         record.spaces =
             self.meters.iter().map(|(space, meter)| (space, meter.usage.clone())).collect();
         record.periods = self.clock.periods.clone();
-        record.process.steps = self.steps.counts();
+        self.steps.export(record);
     }
 
     /// Returns whether the change took its space to a new peak.

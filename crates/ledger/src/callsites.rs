@@ -98,7 +98,7 @@ impl Callsites {
     }
 
     pub fn histories(&mut self) -> impl Iterator<Item = &mut Vec<Point>> {
-        self.entries.iter_mut().map(|entry| &mut entry.site.history)
+        self.entries.iter_mut().flat_map(|own| [&mut own.site.history, &mut own.site.resident])
     }
 
     #[cold]
@@ -178,6 +178,7 @@ impl Callsites {
             history: Vec::new(),
             at_peak_bytes: 0,
             tensor: None,
+            resident: Vec::new(),
         };
         self.entries.push(Entry { site, peaks: 0 });
         self.by_stack.insert_unique(hash, (hash, id), |entry| entry.0);

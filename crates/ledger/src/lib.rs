@@ -17,11 +17,13 @@ mod history;
 mod labels;
 mod mappings;
 mod python_frames;
+mod residency;
 mod retention;
 pub mod sampling;
 mod slabs;
 mod stages;
 mod steps;
+mod tapes;
 mod usage;
 
 pub use accounts::{Accounts, Charge};
@@ -34,11 +36,13 @@ pub use heap::HeapBlocks;
 pub use labels::Labels;
 pub use mappings::Mappings;
 pub use python_frames::{PythonFrames, PythonStack};
+pub use residency::Residency;
 pub use retention::Retention;
 pub use sampling::Weight;
 pub use slabs::{Allocator, Slabs};
 pub use stages::{Handle, Stages};
 pub use steps::Steps;
+pub use tapes::Opening;
 
 /// A hash map with a fixed seed: the standard one takes its seed from thread-local storage.
 pub type Map<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;

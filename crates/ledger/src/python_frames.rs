@@ -1,5 +1,6 @@
 //! Interns Python frames, and turns a walk over them into the stack that is kept.
 
+use gpumem_packages::Packages;
 use gpumem_record::{NativeFrame, Origin, PythonFrame, PythonFrameId, Record, Tags};
 
 use crate::{Map, StackRef};
@@ -17,6 +18,7 @@ struct Known {
     /// `None` if the table had no room for it.
     id: Option<PythonFrameId>,
     origin: Origin,
+    is_installed: bool,
 }
 
 /// A finished walk, innermost frame first.
@@ -29,12 +31,15 @@ pub struct PythonStack {
 
 #[derive(Debug, Default)]
 pub struct PythonFrames {
+    pub packages: Packages,
     ids: Map<PythonFrame, PythonFrameId>,
     frames: Vec<(PythonFrame, Origin)>,
     by_fingerprint: Map<u64, Option<Known>>,
     /// Libraries' frames, by where their code lies. A new one takes its slot's place.
     by_place: Vec<Option<(u64, Known)>>,
     walk: PythonStack,
+    /// The walk has passed a line of the user's that is in no installed package.
+    is_past_script: bool,
     shortened: bool,
     shortened_stacks: u64,
 }
@@ -68,6 +73,7 @@ impl PythonFrames {
     pub fn begin(&mut self) {
         self.walk.frames.clear();
         (self.walk.user_line, self.walk.is_warm_up, self.shortened) = (None, false, false);
+        self.is_past_script = false;
     }
 
     /// Ends a walk that found the interpreter starting or shutting down.
@@ -96,10 +102,10 @@ impl PythonFrames {
                 }
             }),
         };
-        let Some(Known { id, origin }) = known else { return true };
-        // The user's own module may do all its work while it is imported, so only an importer
-        // inside the user's innermost line makes this an import.
-        if origin == Origin::Importer && self.walk.user_line.is_none() {
+        let Some(Known { id, origin, is_installed }) = known else { return true };
+        // A module beside the user's script may do all its work while it is imported, so only an
+        // importer inside the innermost such line makes this an import.
+        if origin == Origin::Importer && !self.is_past_script {
             self.walk.is_warm_up = true;
             return false;
         }
@@ -109,6 +115,7 @@ impl PythonFrames {
         };
         if origin == Origin::User {
             self.walk.user_line.get_or_insert(id);
+            self.is_past_script |= !is_installed;
         }
         let frames = &mut self.walk.frames;
         if frames.len() < INNER_FRAMES || !matches!(origin, Origin::Library | Origin::Importer) {
@@ -128,6 +135,7 @@ impl PythonFrames {
 
     /// The id of a frame, if it is the user's own and there is room for it.
     pub fn add_users(&mut self, frame: PythonFrame) -> Option<PythonFrameId> {
+        let frame = self.with_owner(frame);
         (frame.origin() == Origin::User).then(|| self.intern(frame).id)?
     }
 
@@ -152,13 +160,19 @@ impl PythonFrames {
         if self.by_fingerprint.len() >= MAX_FINGERPRINTS {
             self.by_fingerprint.clear();
         }
-        let known = describe().map(|frame| self.intern(frame));
+        let frame = describe().map(|frame| self.with_owner(frame));
+        let known = frame.map(|frame| self.intern(frame));
         self.by_fingerprint.insert(fingerprint, known);
         known
     }
 
+    fn with_owner(&mut self, frame: PythonFrame) -> PythonFrame {
+        PythonFrame { is_users: self.packages.is_users(frame.file.as_path()), ..frame }
+    }
+
     fn intern(&mut self, frame: PythonFrame) -> Known {
         let (origin, count) = (frame.origin(), self.ids.len());
+        let is_installed = frame.is_users.is_some();
         let room = if origin == Origin::User { 2 * MAX_LIBRARY_FRAMES } else { MAX_LIBRARY_FRAMES };
         let id = self.ids.get(&frame).copied().or_else(|| {
             (count < room).then(|| {
@@ -166,7 +180,7 @@ impl PythonFrames {
                 *self.ids.entry(frame).or_insert(PythonFrameId(count as u32))
             })
         });
-        Known { id, origin }
+        Known { id, origin, is_installed }
     }
 }
 
@@ -177,13 +191,13 @@ mod tests {
     use super::*;
 
     const USER: &str = "/src/train.py";
-    const LIBRARY: &str = "/v/site-packages/keras.py";
+    const LIBRARY: &str = "/v/site-packages/keras/model.py";
     const IMPORTER: &str = "<frozen importlib._bootstrap>";
 
     fn walk(files: &[&str]) -> PythonFrames {
         let mut frames = PythonFrames::default();
         for (line, &file) in (0..).zip(files) {
-            let frame = PythonFrame { file: FilePath(file.into()), function: "f".into(), line };
+            let frame = PythonFrame::new(FilePath(file.into()), "f".into(), line);
             if !frames.push(None, || line.into(), || Some(frame)) {
                 break;
             }

@@ -1,16 +1,48 @@
-//! Counts everything that might mark a step.
+//! Counts everything that might mark a step or an epoch.
 
-use gpumem_record::{BySource, LabelId, Moment, Step, StepSource};
+use gpumem_record::{
+    BySource, GraphExtension, LabelId, Moment, PythonFrameId, Record, Step, StepSource, Tape,
+};
 
-use crate::Map;
+use crate::tapes::{Opening, Tapes};
+use crate::{Handle, Map};
+
+const MAX_ITERATORS: usize = 64;
+const MAX_PLACES: usize = 10_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Callee {
+    Function(LabelId),
+    /// A session, by the line that runs it.
+    Session(Option<PythonFrameId>),
+}
+
+/// How many of something a place has begun, counting at most one in each step.
+#[derive(Clone, Copy, Debug, Default)]
+struct Tally {
+    count: u64,
+    last_step: Option<u64>,
+}
 
 #[derive(Debug, Default)]
 pub struct Steps {
     current: BySource<Step>,
-    calls: Map<LabelId, u64>,
-    is_taping: bool,
-    /// Graph ops were made while the tape recorded, so it is being traced and not run.
-    tape_is_traced: bool,
+    calls: Map<Callee, u64>,
+    tapes: Tapes,
+    /// Those that have given an element in this step.
+    iterators: Vec<Handle>,
+    /// Passes over a dataset, by a hash of the stack that began them.
+    passes: Map<u64, Tally>,
+    pub(crate) epochs: u64,
+    session_runs: u64,
+    extensions: Map<PythonFrameId, Tally>,
+}
+
+impl Tally {
+    fn note(&mut self, step: u64) -> u64 {
+        self.count += u64::from(self.last_step.replace(step) != Some(step));
+        self.count
+    }
 }
 
 impl Steps {
@@ -20,30 +52,70 @@ impl Steps {
     }
 
     pub fn function_called(&mut self, function: LabelId, now_ns: u64) {
-        let calls = self.calls.entry(function).or_default();
+        self.called(Callee::Function(function), now_ns);
+    }
+
+    pub fn session_run(&mut self, line: Option<PythonFrameId>, now_ns: u64) {
+        self.session_runs += 1;
+        self.called(Callee::Session(line), now_ns);
+    }
+
+    fn called(&mut self, callee: Callee, now_ns: u64) {
+        let calls = self.calls.entry(callee).or_default();
         *calls += 1;
         if *calls > self.current[StepSource::Function as usize].number {
             self.begin(StepSource::Function, now_ns);
         }
     }
 
-    /// Tapes that are open together, as a GAN's are, make one step.
-    pub fn tape_opened(&mut self, now_ns: u64) {
-        if !std::mem::replace(&mut self.is_taping, true) {
-            self.tape_is_traced = false;
+    /// One element from each of several iterators, as tf.distribute takes them, makes one step.
+    pub fn element_taken(&mut self, iterator: Handle, now_ns: u64) {
+        if self.iterators.contains(&iterator) || self.iterators.len() == MAX_ITERATORS {
+            self.iterators.clear();
+        }
+        if self.iterators.is_empty() {
+            self.begin(StepSource::Iterator, now_ns);
+        }
+        self.iterators.push(iterator);
+    }
+
+    /// The epochs are the passes of whichever stack begins the most.
+    pub fn iterator_made(&mut self, stack_hash: u64) {
+        self.iterators.clear();
+        if self.passes.len() < MAX_PLACES || self.passes.contains_key(&stack_hash) {
+            let step = self.counts().iter().sum();
+            self.epochs = self.passes.entry(stack_hash).or_default().note(step).max(self.epochs);
+        }
+    }
+
+    pub fn tape_opened(&mut self, opening: Opening, now_ns: u64) {
+        if self.tapes.open(opening) {
             self.begin(StepSource::Gradient, now_ns);
         }
     }
 
-    pub fn graph_op_made(&mut self) {
-        self.tape_is_traced = true;
+    pub fn tape_closed(&mut self) {
+        self.tapes.close();
+    }
+
+    pub fn graph_op_made(&mut self, line: Option<PythonFrameId>) {
+        self.tapes.note_graph_op();
+        let has_room = self.session_runs > 0 && self.extensions.len() < MAX_PLACES;
+        if let Some(line) = line.filter(|_| has_room) {
+            self.extensions.entry(line).or_default().note(self.session_runs);
+        }
     }
 
     pub fn gradient_taken(&mut self) {
-        if std::mem::take(&mut self.is_taping) && self.tape_is_traced {
+        if self.tapes.take_gradient() {
             let step = &mut self.current[StepSource::Gradient as usize];
             step.number = step.number.saturating_sub(1);
         }
+    }
+
+    #[inline]
+    pub fn tape(&self) -> Tape {
+        self.tapes.recording()
     }
 
     pub(crate) fn counts(&self) -> BySource<u64> {
@@ -51,7 +123,7 @@ impl Steps {
     }
 
     pub(crate) fn moment(&self, at_ns: u64) -> Moment {
-        Moment { at_ns, steps: self.current, is_taping: self.is_taping }
+        Moment { at_ns, steps: self.current, is_taping: self.tapes.is_pending() }
     }
 
     /// Gives an earlier moment's steps their ends, if they have just ended.
@@ -62,25 +134,74 @@ impl Steps {
             }
         }
     }
+
+    pub(crate) fn export(&self, record: &mut Record) {
+        record.process.steps = self.counts();
+        let repeated = self.extensions.iter().filter(|(_, tally)| tally.count > 1);
+        record.graph_extensions =
+            repeated.map(|(&line, tally)| GraphExtension { line, count: tally.count }).collect();
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ThreadId;
+
+    /// Opens and closes a tape, and returns what was recording.
+    fn tape(steps: &mut Steps, tape: Tape, line: u32, [thread, previous]: [usize; 2]) -> Tape {
+        let (line, previous_thread) = (Some(PythonFrameId(line)), Some(ThreadId(previous)));
+        steps.tape_opened(Opening { tape, line, thread: ThreadId(thread), previous_thread }, 0);
+        let recording = steps.tape();
+        steps.tape_closed();
+        recording
+    }
 
     #[test]
     fn two_tapes_are_one_step_and_a_traced_tape_is_none() {
         let mut steps = Steps::default();
         for is_traced in [false, true, false] {
-            steps.tape_opened(0);
-            steps.tape_opened(0);
+            tape(&mut steps, Tape::Fresh, 1, [0, 9]);
+            tape(&mut steps, Tape::Fresh, 2, [0, 9]);
             if is_traced {
-                steps.graph_op_made();
+                steps.graph_op_made(None);
             }
             steps.gradient_taken();
             steps.gradient_taken();
         }
         [0, 1, 0, 1, 1].into_iter().for_each(|label| steps.function_called(LabelId(label), 0));
         assert_eq!(steps.counts(), [0, 2, 3, 0]);
+    }
+
+    #[test]
+    fn a_tape_that_is_entered_again_makes_steps_with_or_without_a_gradient() {
+        let mut steps = Steps::default();
+        let kinds = [Tape::Fresh, Tape::Reused, Tape::Reused];
+        assert_eq!(kinds.map(|kind| tape(&mut steps, kind, 1, [0, 9])), kinds);
+        assert_eq!((steps.counts()[1], steps.tape()), (3, Tape::None));
+    }
+
+    #[test]
+    fn replicas_take_one_step_together() {
+        let mut steps = Steps::default();
+        for first in [1, 3, 3, 4] {
+            for threads in [[first, 0], [first + 1, first]] {
+                steps.element_taken(Handle(threads[0] - first), 0);
+                tape(&mut steps, Tape::Fresh, 1, threads);
+                steps.gradient_taken();
+            }
+        }
+        assert_eq!(steps.counts(), [0, 4, 0, 4]);
+    }
+
+    #[test]
+    fn validation_and_replicas_add_no_epochs() {
+        let mut steps = Steps::default();
+        for stack in [1, 2, 1, 2, 1, 2] {
+            steps.iterator_made(stack);
+            steps.iterator_made(stack);
+            steps.element_taken(Handle(0), 0);
+        }
+        assert_eq!((steps.epochs, steps.counts()[3]), (3, 6));
     }
 }

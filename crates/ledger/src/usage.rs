@@ -103,7 +103,7 @@ impl Meter {
     }
 
     #[inline(always)]
-    fn set(&mut self, gauge: Gauge, bytes: u64, period: u16) {
+    pub fn set(&mut self, gauge: Gauge, bytes: u64, period: u16) {
         let Usage { levels, histories, .. } = &mut self.usage;
         let before = levels.get(gauge);
         levels.set(gauge, bytes);

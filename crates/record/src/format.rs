@@ -10,7 +10,7 @@ use crate::weigh::Weight;
 use crate::{LabelId, MAX_PERIODS, Point, Process, Record};
 
 /// The version that this build writes, and the newest that it reads.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 const MAGIC: &[u8; 8] = b"GPUMEMRC";
 const HEADER_BYTES: usize = 24;
@@ -165,7 +165,7 @@ fn references_hold(record: &Record) -> bool {
         && record.used_labels().all(|LabelId(index)| (index as usize) < record.labels.len())
         && callsites.all(|index| (index as usize) < record.callsites.len())
         && record.used_frames().all(|id| record.python_frames.contains_key(id))
-        && record.callsites.iter().map(|site| &site.history).all(is_history)
+        && record.callsites.iter().flat_map(|site| [&site.history, &site.resident]).all(is_history)
         && usages.flat_map(|usage| &usage.histories).all(is_history)
         && (0..).zip(&record.stages).all(|(own, stage)| stage.inputs.iter().all(|&i| i < own))
 }
@@ -183,6 +183,7 @@ mod tests {
             history: vec![Point { end_bytes: 5, ..Default::default() }],
             at_peak_bytes: 5,
             tensor: None,
+            resident: Vec::new(),
         };
         Record { periods: vec![Period::default()], callsites: vec![site], ..Default::default() }
     }

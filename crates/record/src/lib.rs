@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 pub mod format;
+mod gist;
 mod identity;
 pub mod job;
 pub mod label;
@@ -15,6 +16,7 @@ mod tensorflow;
 mod usage;
 mod weigh;
 
+pub use gist::{Gist, Memory, Place, Symptom};
 pub use identity::{Identity, host_name};
 pub use lighten::thin;
 pub use model::*;

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BySource, Definition, Failure, Identity, LabelId, Module, NativeFrame, PythonFrame,
-    PythonFrameId, Rank, Stack, Stage, Symbol, Tensor, Trace, Usage,
+    BySource, Definition, Failure, Gist, GraphExtension, Identity, LabelId, Module, NativeFrame,
+    PythonFrame, PythonFrameId, Rank, Stack, Stage, Symbol, Tensor, Trace, Usage,
 };
 
 /// The most periods that a run's axis has.
@@ -35,6 +35,8 @@ pub struct Record {
     pub failures: Vec<Failure>,
     /// The patterns of `GPUMEM_SUPPRESS`.
     pub suppressions: Vec<String>,
+    #[serde(default)]
+    pub graph_extensions: Vec<GraphExtension>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -65,16 +67,12 @@ pub struct Process {
     /// What a rank found as it ended, so that a large job is merged without judging each again.
     #[serde(default)]
     pub gist: Option<Gist>,
+    /// What it passed to `exit`. Python passes 1 after an uncaught exception.
+    #[serde(default)]
+    pub exit_status: Option<u8>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Gist {
-    pub verdict: String,
-    /// A phrase for each finding, which is the same in every rank that has it.
-    pub findings: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Fate {
     /// A signal that left it time to save and report.
     Stopped(i32),
@@ -153,6 +151,9 @@ pub struct Period {
     pub end_ns: u64,
     /// The steps that had begun by then.
     pub steps: BySource<u64>,
+    /// The passes over a dataset that had begun by then.
+    #[serde(default)]
+    pub epochs: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -166,6 +167,9 @@ pub struct Callsite {
     pub at_peak_bytes: u64,
     /// The largest tensor of known shape that it allocated.
     pub tensor: Option<Tensor>,
+    /// The resident bytes of its large blocks that were not written when they were allocated.
+    #[serde(default)]
+    pub resident: Vec<Point>,
 }
 
 /// A callsite's live bytes, or a gauge, during one period.
@@ -235,6 +239,7 @@ impl Record {
             .chain(self.definitions.iter().flat_map(|definition| &definition.lines))
             .chain(self.traces.iter().flat_map(|trace| &trace.line))
             .chain(self.stages.iter().flat_map(|stage| &stage.line))
+            .chain(self.graph_extensions.iter().map(|extension| &extension.line))
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::LabelId;
+use crate::{LabelId, Tape};
 
 /// Where an allocation was made. Both lists are innermost first. When there are Python frames,
 /// the native ones end where the interpreter's loop begins.
@@ -28,6 +28,8 @@ pub struct Tags {
     pub op: Option<LabelId>,
     /// The `tf.function` that was running.
     pub function: Option<LabelId>,
+    #[serde(default)]
+    pub tape: Tape,
 }
 
 /// What was allocated.
@@ -87,6 +89,9 @@ pub struct PythonFrame {
     pub file: FilePath,
     pub function: String,
     pub line: u32,
+    /// Whether its package is the user's, where that was looked up. Otherwise its path tells.
+    #[serde(default)]
+    pub is_users: Option<bool>,
 }
 
 /// A native function, with its place in the source when there is debug info.
@@ -161,36 +166,47 @@ impl From<&Path> for FilePath {
 }
 
 impl PythonFrame {
+    pub fn new(file: FilePath, function: String, line: u32) -> Self {
+        Self { file, function, line, is_users: None }
+    }
+
     pub fn origin(&self) -> Origin {
-        let path = self.file.0.as_slice();
-        if path.starts_with(b"<frozen importlib") || self.is_import_machinery() {
-            return Origin::Importer;
+        Origin::of(&self.file, self.is_users)
+    }
+}
+
+impl Origin {
+    /// `is_users` is as in [`PythonFrame`].
+    pub fn of(file: &FilePath, is_users: Option<bool>) -> Self {
+        let path = file.0.as_slice();
+        // Builds that do not freeze importlib run it from these files.
+        if path.starts_with(b"<frozen importlib")
+            || path.ends_with(b"/importlib/_bootstrap.py")
+            || path.ends_with(b"/importlib/_bootstrap_external.py")
+        {
+            return Self::Importer;
         }
         if path.starts_with(b"<") {
             return match path {
-                _ if path.starts_with(b"<frozen ") => Origin::Library,
-                _ if path.starts_with(b"<ipython-input") => Origin::User,
-                _ => Origin::Unfiled,
+                _ if path.starts_with(b"<frozen ") => Self::Library,
+                _ if path.starts_with(b"<ipython-input") => Self::User,
+                _ => Self::Unfiled,
             };
         }
         let folders = || path.split(|&byte| byte == b'/');
-        let installed = folders().any(|name| name == b"site-packages" || name == b"dist-packages");
-        let standard = folders()
-            .zip(folders().skip(1))
-            .any(|(outer, name)| outer.starts_with(b"lib") && is_standard_library(name));
-        if self.file.name().starts_with(b"__autograph_generated_file") {
-            Origin::Generated
-        } else if installed || standard {
-            Origin::Library
+        let is_installed =
+            || folders().any(|name| name == b"site-packages" || name == b"dist-packages");
+        let is_standard = || {
+            let mut pairs = folders().zip(folders().skip(1));
+            pairs.any(|(outer, name)| outer.starts_with(b"lib") && is_standard_library(name))
+        };
+        if file.name().starts_with(b"__autograph_generated_file") {
+            Self::Generated
+        } else if is_users.unwrap_or_else(|| !is_installed() && !is_standard()) {
+            Self::User
         } else {
-            Origin::User
+            Self::Library
         }
-    }
-
-    /// Builds that do not freeze importlib run it from these files.
-    fn is_import_machinery(&self) -> bool {
-        self.file.0.ends_with(b"/importlib/_bootstrap.py")
-            || self.file.0.ends_with(b"/importlib/_bootstrap_external.py")
     }
 }
 
@@ -220,7 +236,7 @@ mod tests {
             ("<frozen importlib._bootstrap>", Origin::Importer),
             ("<string>", Origin::Unfiled),
         ] {
-            let frame = PythonFrame { file: FilePath(file.into()), function: "f".into(), line: 1 };
+            let frame = PythonFrame::new(FilePath(file.into()), "f".into(), 1);
             assert_eq!(frame.origin(), origin, "{file}");
         }
     }

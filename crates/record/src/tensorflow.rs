@@ -16,6 +16,54 @@ pub struct Tensor {
     pub shape: Vec<u64>,
 }
 
+/// The name and size in bytes of each of TensorFlow's `DataType`, by value.
+const DTYPES: &[(&str, u64)] = &[
+    ("invalid", 16),
+    ("float32", 4),
+    ("float64", 8),
+    ("int32", 4),
+    ("uint8", 1),
+    ("int16", 2),
+    ("int8", 1),
+    ("string", 24),
+    ("complex64", 8),
+    ("int64", 8),
+    ("bool", 1),
+    ("qint8", 1),
+    ("quint8", 1),
+    ("qint32", 4),
+    ("bfloat16", 2),
+    ("qint16", 2),
+    ("quint16", 2),
+    ("uint16", 2),
+    ("complex128", 16),
+    ("float16", 2),
+    ("resource", 256),
+    ("variant", 64),
+    ("uint32", 4),
+    ("uint64", 8),
+    ("float8_e5m2", 1),
+    ("float8_e4m3fn", 1),
+];
+
+impl Tensor {
+    pub fn dtype_name(&self) -> String {
+        let known = DTYPES.get(self.dtype as usize);
+        known.map_or_else(|| format!("dtype{}", self.dtype), |(name, _)| name.to_string())
+    }
+
+    /// Whether its shape accounts for its bytes. TensorFlow's note may be of another tensor, as
+    /// when an op copies its input to a device. A slab pads a tensor to at most twice its size, or
+    /// to 256 bytes.
+    pub fn is_plausible(&self) -> bool {
+        let elements = self.shape.iter().copied().fold(1, u64::saturating_mul);
+        let element_bytes = DTYPES.get(self.dtype as usize).map_or(1, |dtype| dtype.1);
+        let most_bytes = elements.saturating_mul(2 * element_bytes).saturating_add(256);
+        // The smallest types have two bits.
+        (elements / 4..=most_bytes).contains(&self.bytes)
+    }
+}
+
 /// Where a graph's op was written.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
@@ -36,6 +84,26 @@ pub struct Trace {
     pub count: u64,
 }
 
+/// How often a line added ops to a graph between two runs of a session.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GraphExtension {
+    pub line: PythonFrameId,
+    pub count: u64,
+}
+
+/// The gradient tape that was recording when something was allocated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Tape {
+    #[default]
+    None,
+    /// It lets go of its tensors when its gradient is taken.
+    Fresh,
+    /// It keeps them for as long as it lives.
+    Persistent,
+    /// It recorded an earlier step too, and has that step's tensors still.
+    Reused,
+}
+
 /// One stage of a tf.data pipeline, or the iterator at its end.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stage {
@@ -44,7 +112,7 @@ pub struct Stage {
     pub line: Option<PythonFrameId>,
     /// The earlier stages that feed it.
     pub inputs: Vec<u32>,
-    /// The most elements that it keeps in memory. `u64::MAX` is no fixed bound.
+    /// The most elements, or open readers, that it keeps. `u64::MAX` is no fixed bound.
     pub buffer_elements: u64,
 }
 
@@ -55,7 +123,7 @@ pub enum StepSource {
     Keras,
     /// A gradient tape, outside a `tf.function`.
     Gradient,
-    /// A call of the most called `tf.function`.
+    /// A call of the most called `tf.function`, or a run of a session.
     Function,
     /// An element taken from a dataset.
     Iterator,
@@ -99,6 +167,13 @@ pub fn function_name(name: &str) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shape_must_account_for_the_bytes() {
+        let holds = |shape: &[u64]| Tensor { bytes: 400 << 20, dtype: 1, shape: shape.into() };
+        assert!(holds(&[3200, 32768]).is_plausible());
+        assert!(!holds(&[0]).is_plausible() && !holds(&[32, 32768]).is_plausible());
+    }
 
     #[test]
     fn functions_lose_what_tensorflow_added() {

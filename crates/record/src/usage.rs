@@ -107,6 +107,8 @@ pub enum Gauge {
     Kept,
     /// The most that `Carved` has been, which is about how much of a host slab is resident.
     CarvedPeak,
+    /// The part of `Live` that is pages of large blocks which were never written.
+    Untouched,
 }
 
 /// Bytes for each gauge, in the order of [`Gauge`]. One that was never read is zero.

@@ -1,14 +1,16 @@
 //! Which frame of a stack is to blame, and whose code made the allocation.
 
 use std::borrow::Cow;
+use std::ffi::OsStr;
 
+use gpumem_packages::FRAMEWORKS;
 use gpumem_record::{
     Callsite, FilePath, Module, NativeFrame, Origin, PythonFrame, Record, Stack, Symbol,
 };
 
 /// Libraries that manage memory of their own, by the start of their file name or by their folder.
 const FRAMEWORK_FILES: &[&str] =
-    &["libtensorflow", "_pywrap", "libtorch", "libc10", "libjax", "libxla", "xla_"];
+    &["libtensorflow", "_pywrap", "lib_pywrap", "libtorch", "libc10", "libjax", "libxla", "xla_"];
 const FRAMEWORK_FOLDERS: &[&str] =
     &["tensorflow", "torch", "jaxlib", "jax_plugins", "cupy", "cupy_backends"];
 const NVIDIA_FILES: &[&str] = &[
@@ -218,6 +220,16 @@ impl<'a> Frame<'a> {
         match self {
             Self::Python(frame) => matches!(frame.origin(), Origin::User | Origin::Unfiled),
             Self::Native { module, .. } => owner(module) == Owner::User && !self.is_plumbing(),
+        }
+    }
+
+    pub fn is_frameworks(self) -> bool {
+        match self {
+            Self::Python(frame) => {
+                let is_framework = |name: &OsStr| FRAMEWORKS.iter().any(|own| name == *own);
+                !self.is_users() && frame.file.as_path().iter().any(is_framework)
+            }
+            Self::Native { module, .. } => owner(module) == Owner::Framework,
         }
     }
 

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use gpumem_record::{Failure, Gauge, Kind, Space};
+use gpumem_record::{Failure, Gauge, Kind, Space, Tensor};
 use serde::Serialize;
 
 use crate::finding::{Detail, Finding, Share, Verdict};
-use crate::series::Axis;
+use crate::growth::{MIN_REPEATS, Phase};
 use crate::site::Site;
 use crate::subject::Subject;
 use crate::{group, growing, parts, pool, steps};
@@ -16,8 +16,6 @@ use crate::{group, growing, parts, pool, steps};
 const PROBERS: &[&str] = &["ScratchAllocator", "RedzoneAllocator", "Autotun", "AlgorithmPicker"];
 /// Free or unclaimed bytes are the cause only if they are one part in this many of the whole.
 const TELLING_PART: u64 = 10;
-/// A rise within fewer steps than this is what a step needs, and not a leak.
-const MIN_GROWTH_STEPS: u64 = 8;
 const MAX_HOLDERS: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -33,6 +31,8 @@ pub(crate) struct Shortage<'a> {
     pub failure: &'a Failure,
     pub requester: Site<'a>,
     pub cause: Cause,
+    /// What the program's lines held, which leaves out imports.
+    pub judged_bytes: u64,
     /// What the allocator had in all, and how much of that was free.
     pub budget_bytes: Option<u64>,
     pub free_bytes: Option<u64>,
@@ -50,7 +50,11 @@ pub(crate) enum Setting {
     Headroom,
 }
 
-impl Shortage<'_> {
+impl<'a> Shortage<'a> {
+    pub fn tensor(&self) -> Option<&'a Tensor> {
+        self.failure.tensor.as_ref().filter(|tensor| tensor.is_plausible())
+    }
+
     pub fn pool_would_fit(&self) -> Option<bool> {
         self.pool_room_bytes.map(|room_bytes| room_bytes >= self.failure.bytes)
     }
@@ -102,7 +106,7 @@ pub(crate) fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
 pub(crate) fn explains(failure: &Finding, rise: &Finding) -> bool {
     let is_by_growth =
         matches!(&failure.detail, Detail::Shortage(why) if why.cause == Cause::Growth);
-    let has_many_steps = steps::count(rise.record) >= Some(MIN_GROWTH_STEPS);
+    let has_many_steps = steps::count(rise.record) >= Some(MIN_REPEATS as u64);
     failure.space == rise.space && rise.part.is_none() && !is_by_growth && !has_many_steps
 }
 
@@ -117,10 +121,14 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
         _ => failure.device_free_bytes.or_else(|| parts::unclaimed_bytes(usage?, levels)),
     };
     let in_slabs = requester.stack.tags.kind == Kind::Carved && !failure.was_allowed;
+    let mut holders = holders(subject, failure);
+    let judged_bytes = holders.iter().map(|share| share.bytes).fold(0, u64::saturating_add);
+    holders.truncate(MAX_HOLDERS);
     let mut shortage = Shortage {
         failure,
         requester,
         cause: Cause::TooLarge,
+        judged_bytes,
         budget_bytes: capacity_bytes,
         free_bytes: outside_bytes.map(|free| free.saturating_add(levels.get(Gauge::PoolIdle))),
         unclaimed_bytes: None,
@@ -148,8 +156,7 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
     let is_telling = |part: u64, whole: Option<u64>| part >= whole.unwrap_or(0) / TELLING_PART;
     let could_ever_fit =
         failure.is_kill || shortage.budget_bytes.is_none_or(|budget| bytes <= budget);
-    let grown = grown(subject, failure, space).filter(|_| could_ever_fit);
-    let holders = holders(subject, failure);
+    let grown = grown(subject, failure, space, judged_bytes).filter(|_| could_ever_fit);
     let has_holes = in_slabs || failure.pool.is_some_and(|pool| !pool.maps_pages);
     shortage.cause = match () {
         _ if has_holes && free_bytes >= bytes && is_telling(free_bytes, shortage.budget_bytes) => {
@@ -164,6 +171,7 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
         }
         _ => Cause::TooLarge,
     };
+    let is_resident = shortage.cause == Cause::Growth && grown.iter().any(|own| own.is_resident);
     let sites = match (shortage.cause, grown, holders.first()) {
         (Cause::Growth, Some(grown), _) => grown.sites,
         (Cause::TooLarge | Cause::NeverClaimed, _, Some(top))
@@ -175,6 +183,7 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
     };
     Finding {
         blocks: 1.0,
+        is_resident,
         sites,
         shares: holders,
         detail: Detail::Shortage(Box::new(shortage)),
@@ -183,30 +192,38 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
 }
 
 /// The line that grew the most up to the failure, if growth made a quarter of what was live.
-fn grown<'a>(subject: &Subject<'a>, failure: &Failure, space: Space) -> Option<Finding<'a>> {
+fn grown<'a>(
+    subject: &Subject<'a>,
+    failure: &Failure,
+    space: Space,
+    live_bytes: u64,
+) -> Option<Finding<'a>> {
     let steps = subject.step_source.map(|source| failure.moment.steps[source as usize].number);
-    let is_one_steps_need = steps.is_some_and(|steps| (1..MIN_GROWTH_STEPS).contains(&steps));
+    let is_one_steps_need = steps.is_some_and(|steps| (1..MIN_REPEATS as u64).contains(&steps));
     let periods = &subject.record.periods;
     let before = periods.partition_point(|period| period.end_ns <= failure.moment.at_ns);
     // TensorFlow waits and logs before it gives up, and that is no levelling off.
     let live = subject.gauge(space, Gauge::Live);
-    let before =
-        live.0[..before].iter().rposition(|point| point.events > 0).map_or(0, |last| last + 1);
-    let axis = Axis::new(&periods[..before]);
+    let resident = subject.gauge(space, Gauge::Untouched);
+    let has_risen = |period: usize| {
+        live.0[period].events > 0 || resident.0[period].low_bytes < resident.0[period].high_bytes
+    };
+    let before = (0..before).rposition(has_risen).map_or(0, |last| last + 1);
+    let phases = Phase::all(&periods[..before], subject.step_source);
     let groups = subject.groups_in(space).filter(|_| !is_one_steps_need && before > 0);
     let rises: Vec<_> =
-        groups.filter_map(|group| growing::of_group(subject, group, &axis)).collect();
+        groups.filter_map(|group| growing::of_group(subject, group, &phases)).collect();
     let bytes = rises.iter().map(|finding| finding.bytes).fold(0, u64::saturating_add);
     rises
         .into_iter()
         .max_by_key(|finding| finding.bytes)
-        .filter(|_| bytes >= failure.levels.get(Gauge::Live) / 4)
+        .filter(|_| bytes >= live_bytes.saturating_sub(failure.levels.get(Gauge::Untouched)) / 4)
 }
 
 fn holders<'a>(subject: &Subject<'a>, failure: &Failure) -> Vec<Share<'a>> {
     let mut by_culprit = BTreeMap::new();
     for holder in &failure.holders {
-        let site = subject.sites[holder.callsite as usize];
+        let site = subject.sites[holder.callsite as usize].weighing(holder.bytes);
         if site.stack.tags.kind != Kind::Slab && !site.stack.warm_up {
             let share = by_culprit.entry(site.culprit()).or_insert(Share {
                 sites: Vec::new(),
@@ -221,6 +238,5 @@ fn holders<'a>(subject: &Subject<'a>, failure: &Failure) -> Vec<Share<'a>> {
     }
     let mut shares: Vec<_> = by_culprit.into_values().collect();
     shares.sort_by_key(|share| Reverse(share.bytes));
-    shares.truncate(MAX_HOLDERS);
     shares
 }

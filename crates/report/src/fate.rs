@@ -96,8 +96,8 @@ fn signal_name(signal: i32) -> String {
 }
 
 /// What happened to a process, as the rest of a sentence that starts with it.
-pub(crate) fn phrase(process: &Process) -> String {
-    match process.fate {
+pub(crate) fn phrase(fate: Option<Fate>) -> String {
+    match fate {
         Some(Fate::Stopped(signal)) => format!("was ended by {}", signal_name(signal)),
         Some(Fate::Killed(signal)) => format!("was killed by {}", signal_name(signal)),
         Some(Fate::OomKilled) => "was killed by the kernel's OOM killer".into(),
@@ -117,9 +117,11 @@ pub(crate) fn notes(records: &[&Record]) -> Vec<String> {
     let first = unfinished.next_if(is_first).and_then(|process| {
         let age = duration(process.elapsed_ns as f64 / 1e9);
         match process.fate {
-            Some(Fate::Stopped(_)) => Some(format!("The process {} after {age}.", phrase(process))),
+            Some(Fate::Stopped(_)) => {
+                Some(format!("The process {} after {age}.", phrase(process.fate)))
+            }
             Some(_) => {
-                Some(format!("The process {}; this is its record at {age}.", phrase(process)))
+                Some(format!("The process {}; this is its record at {age}.", phrase(process.fate)))
             }
             // A failure is reported as it happens.
             None => records[0]
@@ -128,7 +130,7 @@ pub(crate) fn notes(records: &[&Record]) -> Vec<String> {
                 .then(|| format!("The process has not ended; this is its record at {age}.")),
         }
     });
-    let mut phrases: Vec<_> = unfinished.map(phrase).collect();
+    let mut phrases: Vec<_> = unfinished.map(|process| phrase(process.fate)).collect();
     phrases.sort();
     let others = phrases.chunk_by(|a, b| a == b).map(|same| {
         let phrase =

@@ -1,17 +1,18 @@
 //! Findings: a group in one space, with what is wrong with it.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use gpumem_record::{Moment, Record, Space};
+use gpumem_record::{Memory, Moment, Place, Record, Space, Symptom};
 use serde::{Serialize, Serializer};
 
-use crate::blame::Culprit;
+use crate::blame::{Culprit, Frame};
 use crate::failure::Shortage;
 use crate::lines::Line;
 use crate::parts::Part;
+use crate::processes;
+use crate::rate::Rate;
 use crate::site::Site;
-use crate::words;
 
 /// Sampling errors are stated as this many standard deviations.
 const ERROR_DEVIATIONS: f64 = 3.0;
@@ -70,16 +71,12 @@ pub(crate) struct Finding<'a> {
     pub sites: Vec<Site<'a>>,
     /// The part of the space that it is about, if that is not the live blocks of `sites`.
     pub part: Option<Part>,
+    /// It is about the pages of live blocks that became resident.
+    pub is_resident: bool,
     pub rate: Rate,
     /// The lines that held the most at a failure, or whose freed blocks are retained.
     pub shares: Vec<Share<'a>>,
     pub detail: Detail<'a>,
-}
-
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Rate {
-    pub bytes_per_minute: Option<f64>,
-    pub bytes_per_step: Option<f64>,
 }
 
 #[derive(Clone)]
@@ -93,7 +90,7 @@ pub(crate) struct Share<'a> {
 pub(crate) enum Detail<'a> {
     None,
     Retained { live_bytes: u64 },
-    Spike { peak_bytes: u64, usual_bytes: u64, moment: Moment, last: Site<'a> },
+    Spike { peak_bytes: u64, usual_bytes: u64, moment: &'a Moment, last: Site<'a> },
     Shortage(Box<Shortage<'a>>),
 }
 
@@ -104,27 +101,17 @@ pub(crate) fn error_bytes(variance: f64) -> f64 {
 /// Joins findings that several processes share, and puts the most serious first.
 pub(crate) fn merge_and_rank(mut findings: Vec<Finding>) -> Vec<Finding> {
     findings.sort_by_key(|finding| (finding.rank(), finding.identity(), Reverse(finding.bytes)));
-    findings.dedup_by(|lighter, kept| {
-        let same = (lighter.rank(), lighter.identity()) == (kept.rank(), kept.identity());
-        // Each process's failed request is a figure of its own.
-        if same && kept.kind != Verdict::OutOfMemory {
-            kept.bytes = kept.bytes.saturating_add(lighter.bytes);
-            kept.variance += lighter.variance;
-            kept.blocks += lighter.blocks;
-            kept.rate = kept.rate.plus(lighter.rate);
-        }
-        if same {
-            kept.pids.append(&mut lighter.pids);
-            kept.pids.sort_unstable();
-            kept.pids.dedup();
-        }
-        same
-    });
+    let (mut sorted, mut findings) = (findings.into_iter().peekable(), Vec::new());
+    while let Some(heaviest) = sorted.next() {
+        let key = (heaviest.rank(), heaviest.identity());
+        let same = std::iter::from_fn(|| sorted.next_if(|own| (own.rank(), own.identity()) == key));
+        findings.push(merge(heaviest, same.collect()));
+    }
     // Each rank has its own memory to fill, so the heaviest stands for all.
-    findings.sort_by_cached_key(|own| (own.rank().map(|_| own.phrase()), Reverse(own.bytes)));
+    findings.sort_by_cached_key(|own| (own.rank().map(|_| own.symptom()), Reverse(own.bytes)));
     let mut heaviest = BTreeMap::new();
     findings.retain(|own| {
-        own.rank().is_none_or(|rank| *heaviest.entry(own.phrase()).or_insert(rank) == rank)
+        own.rank().is_none_or(|rank| *heaviest.entry(own.symptom()).or_insert(rank) == rank)
     });
     // On the host, memory with no call to blame often follows from memory that has one.
     let is_vague = |finding: &Finding| finding.space == Space::Host && finding.sites.is_empty();
@@ -132,14 +119,20 @@ pub(crate) fn merge_and_rank(mut findings: Vec<Finding>) -> Vec<Finding> {
     findings
 }
 
-impl Rate {
-    pub fn plus(self, other: Self) -> Self {
-        let sum = |a: Option<f64>, b: Option<f64>| a.map(|a| a + b.unwrap_or(0.0)).or(b);
-        Self {
-            bytes_per_minute: sum(self.bytes_per_minute, other.bytes_per_minute),
-            bytes_per_step: sum(self.bytes_per_step, other.bytes_per_step),
-        }
-    }
+/// Only the figures of processes that ran at the same time are added up.
+fn merge<'a>(heaviest: Finding<'a>, others: Vec<Finding<'a>>) -> Finding<'a> {
+    let all: Vec<_> = [&heaviest].into_iter().chain(&others).collect();
+    let pids: BTreeSet<_> = all.iter().flat_map(|own| own.pids.iter().copied()).collect();
+    // Each process's failed request is a figure of its own.
+    let together = match heaviest.kind {
+        Verdict::OutOfMemory => vec![&heaviest],
+        _ => processes::at_once(all, |own| (own.record, own.bytes)),
+    };
+    let bytes = together.iter().map(|own| own.bytes).fold(0, u64::saturating_add);
+    let variance = together.iter().map(|own| own.variance).sum();
+    let blocks = together.iter().map(|own| own.blocks).sum();
+    let rate = together.iter().map(|own| own.rate).reduce(Rate::plus).unwrap_or_default();
+    Finding { bytes, variance, blocks, rate, pids: pids.into_iter().collect(), ..heaviest }
 }
 
 impl<'a> Finding<'a> {
@@ -155,6 +148,7 @@ impl<'a> Finding<'a> {
             record,
             sites: Vec::new(),
             part: None,
+            is_resident: false,
             rate: Rate::default(),
             shares: Vec::new(),
             detail: Detail::None,
@@ -188,17 +182,30 @@ impl<'a> Finding<'a> {
         (self.space, self.rank()) == (other.space, other.rank())
     }
 
-    /// It leaves out the device's number and the file's folder, which differ between ranks.
-    pub fn phrase(&self) -> String {
-        let space = match self.space {
-            Space::Device(_) | Space::Managed(_) => "on the GPU".into(),
-            space => words::in_space(space),
+    pub fn symptom(&self) -> Symptom {
+        let memory = match self.space {
+            Space::Device(_) | Space::Managed(_) => Memory::Gpu,
+            Space::Pinned => Memory::Pinned,
+            Space::Host => Memory::Host,
         };
         let place = match (self.site(), self.part) {
-            (Some(site), _) => format!(", at {}", Line::of(site).name()),
-            (None, part) => part.map(|part| format!(", in {}", part.name())).unwrap_or_default(),
+            (Some(site), _) => Place::Line(Line::of(site).without_folders().name()),
+            (None, Some(part)) => Place::Part(part.name().into()),
+            (None, None) => Place::Unknown,
         };
-        format!("{} {space}{place}", self.kind.name())
+        Symptom { kind: self.kind.name().into(), memory, place }
+    }
+
+    /// The caller that tells this use of the blamed line from its others, or else its nearest.
+    pub fn caller(&self) -> Option<Frame<'a>> {
+        let (site, others) = self.sites.split_first()?;
+        let callers: Vec<_> = site.callers().filter(|own| own.function() != "_start").collect();
+        let innocent =
+            others.iter().filter(|own| own.bytes == 0 && own.culprit() == site.culprit());
+        let forks = innocent.filter_map(|other| {
+            other.callers().zip(&callers).position(|(a, b)| a.culprit() != b.culprit())
+        });
+        callers.get(forks.max().unwrap_or(0)).copied()
     }
 
     fn identity(&self) -> (Verdict, Space, Option<Part>, Culprit<'a>) {

@@ -7,9 +7,8 @@ use gpumem_record::{Space, Totals};
 use crate::series::Series;
 use crate::site::Site;
 
-/// A group shows repeated work once it has this many recorded allocations, over this many periods.
-pub(crate) const REPEATED_EVENTS: u64 = 16;
-const REPEATED_PERIODS: usize = 8;
+/// With fewer recorded allocations than this, a line may have run only once.
+const BUSY_EVENTS: u64 = 16;
 
 pub(crate) struct Group<'a> {
     pub space: Space,
@@ -53,10 +52,7 @@ pub(crate) fn blocks_in(sites: &[Site], bytes: u64) -> f64 {
 }
 
 impl Group<'_> {
-    pub fn repeats_work(&self) -> bool {
-        let active = || {
-            self.series.0.iter().map(|point| u64::from(point.events)).filter(|&events| events > 0)
-        };
-        active().count() >= REPEATED_PERIODS && active().sum::<u64>() >= REPEATED_EVENTS
+    pub fn is_busy(&self) -> bool {
+        self.series.0.iter().map(|point| u64::from(point.events)).sum::<u64>() >= BUSY_EVENTS
     }
 }

@@ -1,31 +1,25 @@
 //! Finds what grows: lines, then native code that many lines share, then parts of a space.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
-use gpumem_record::{Caller, Gauge, Space};
+use gpumem_record::{Caller, Gauge, Point, Space};
 
-use crate::blame::{Frame, Owner};
-use crate::finding::{self, Finding, Rate, Verdict};
+use crate::finding::{self, Finding, Verdict};
 use crate::group::{self, Group};
-use crate::growth::{self, Growth};
+use crate::growth::{Floor, MIN_BYTES, MUCH_BYTES, Phase};
 use crate::parts::Part;
-use crate::series::{Axis, Series};
+use crate::purpose::Purpose;
+use crate::series::Series;
 use crate::site::Site;
 use crate::subject::Subject;
 
 /// Callsites with this many innermost native frames in common are the same code.
 const SHARED_FRAMES: usize = 4;
-/// Growth that is spread over unrelated lines, or on the host has no call to blame, must be this
-/// large. Smaller rises of those kinds are common in healthy programs.
-const MIN_DIFFUSE_BYTES: u64 = 64 << 20;
-/// A framework's own rise is warm-up if it is smaller than this and is over by the second step.
-const MAX_WARM_UP_BYTES: u64 = 256 << 20;
-/// So is the CUDA driver's on the host, if its last third took less than this. The driver loads each
-/// kernel at its first use, in thousands of blocks.
-const LOADING_NS: u64 = 10_000_000_000;
 
 pub(crate) fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
-    let judge = |group: &Group<'a>| of_group(subject, group, &subject.axis);
+    let judge = |group: &Group<'a>| of_group(subject, group, &subject.phases);
     // A leak on TensorFlow's own threads is spread over whichever lines were running at the time.
     let is_adrift =
         |site: &Site| site.stack.tags.caller == Caller::Inferred && site.made_by.is_none();
@@ -39,7 +33,8 @@ pub(crate) fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
     for group in group::by(sites().filter(|site| !is_reported(site)), Site::culprit) {
         match judge(&group) {
             Some(finding) => findings.push(finding),
-            None if group.repeats_work() => rest.extend(group.sites),
+            // Lines that each load something once make a staircase too.
+            None if subject.is_repeated(&group) => rest.extend(group.sites),
             None => {}
         }
     }
@@ -53,119 +48,197 @@ pub(crate) fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
         }
     }
     let whole = group::by(others, |_| ());
-    let diffuse = whole.iter().filter_map(judge);
-    findings.extend(diffuse.filter(|finding| finding.bytes >= MIN_DIFFUSE_BYTES));
+    findings.extend(whole.iter().filter_map(judge).filter(|own| own.bytes >= MUCH_BYTES));
+    findings.extend(of_parts(subject, !findings.is_empty()));
+    findings
+}
 
-    // A driver's mappings of device memory are in the host's figures, and grow along with it.
-    let host_is_clear = !subject.record.coverage.cuda_seen || findings.is_empty();
-    for &space in subject.record.spaces.keys() {
+/// Growth that no allocation call made.
+fn of_parts<'a>(subject: &Subject<'a>, lines_grow: bool) -> Vec<Finding<'a>> {
+    let (record, mut findings) = (subject.record, Vec::new());
+    // Both of the host's parts hold libraries' code as it is first used.
+    let on_host = match record.coverage {
+        ref seen if seen.cuda_seen => Purpose::NvidiaSetUp,
+        ref seen if seen.tensorflow_seen => Purpose::FrameworkSetUp,
+        _ => Purpose::Data,
+    };
+    for &space in record.spaces.keys() {
         let parts: &[_] = match space {
-            Space::Device(_) => &[(Gauge::Unseen, Part::Driver, 0)],
-            Space::Host if host_is_clear => &[
-                (Gauge::Unseen, Part::Other, MIN_DIFFUSE_BYTES),
-                (Gauge::Files, Part::Files, MIN_DIFFUSE_BYTES),
+            Space::Device(_) => &[(Gauge::Unseen, Part::Driver, Purpose::Data, MIN_BYTES)],
+            // A driver's mappings of device memory are in the host's figures, and grow with it.
+            Space::Host if !(record.coverage.cuda_seen && lines_grow) => &[
+                (Gauge::Unseen, Part::Other, on_host, MUCH_BYTES),
+                (Gauge::Files, Part::Files, on_host, MUCH_BYTES),
             ],
             _ => &[],
         };
-        for &(gauge, part, min_bytes) in parts {
+        for &(gauge, part, purpose, least_bytes) in parts {
             let series = subject.gauge(space, gauge);
-            let growth = growth::of(&series, &subject.axis, 0.0).filter(|growth| {
-                growth.bytes >= min_bytes
-                    && !is_over_early(subject, &series, growth)
-                    && !(space == Space::Host && may_be_loading(subject, growth))
+            let repeats = subject.repeats(purpose, space, &[]);
+            let growths = subject.phases.iter().filter_map(|phase| {
+                Floor::new(&series.0, phase, |period| repeats[period]).growth()
             });
+            let growth = growths.filter(|own| own.bytes >= least_bytes).max_by_key(|own| own.bytes);
             findings.extend(growth.map(|growth| Finding {
                 part: Some(part),
-                rate: rate(subject, &growth),
-                ..Finding::new(Verdict::Growing, subject.record, space, growth.bytes)
+                rate: subject.rate(&growth),
+                ..Finding::new(Verdict::Growing, record, space, growth.bytes)
             }));
         }
     }
     findings
 }
 
-/// Judges a group over as many periods as `axis` has.
+/// Judges a group's live bytes or, if those are level, the pages of them that are resident.
 pub(crate) fn of_group<'a>(
     subject: &Subject<'a>,
     group: &Group<'a>,
-    axis: &Axis,
+    phases: &[Phase],
 ) -> Option<Finding<'a>> {
-    // Callsites that hold nothing from one period to the next add no error to the troughs.
-    let mut sites: Vec<_> =
-        group.sites.iter().copied().filter(|site| site.held_bytes() > 0).collect();
-    let totals = group::sum(&sites);
-    let series = Series(group.series.0[..axis.periods()].to_vec());
-    let growth = growth::of(&series, axis, finding::error_bytes(totals.peak_variance))?;
-    let first = *growth.late_periods.start();
-    sites.sort_by_cached_key(|site| {
-        let before = site.history.iter().rfind(|point| usize::from(point.period) < first);
-        let held = site.held_bytes();
-        Reverse((held.saturating_sub(before.map_or(0, |point| point.low_bytes)), held))
-    });
-    let heaviest = sites.first()?;
-    if is_frameworks_own(heaviest) && is_over_early(subject, &series, &growth)
-        || is_drivers_own(heaviest) && may_be_loading(subject, &growth)
-    {
-        return None;
-    }
-    Some(Finding {
-        variance: totals.peak_variance,
-        blocks: group::blocks_in(&sites, growth.bytes),
-        rate: rate(subject, &growth),
-        sites,
-        ..Finding::new(Verdict::Growing, subject.record, group.space, growth.bytes)
+    [Measure::Live, Measure::Resident].into_iter().find_map(|measure| {
+        let series = measure.series(group).filter(|own| own.peak_bytes() >= MIN_BYTES)?;
+        let found = phases.iter().filter_map(|phase| {
+            let growth = floor(subject, group, &series, phase, measure).growth()?;
+            let finding = gain(group, measure, growth.bytes, &growth.periods)?;
+            let is_real = growth.bytes >= MIN_BYTES
+                && growth.bytes as f64 > finding::error_bytes(finding.variance)
+                && !replaces_others(subject, group, &series, &growth.periods, growth.bytes);
+            is_real.then(|| Finding { rate: subject.rate(&growth), ..finding })
+        });
+        found.max_by_key(|finding| finding.bytes)
     })
 }
 
-/// Graphs, kernels and compiled code, as opposed to tensors and the user's own objects.
-fn is_frameworks_own(site: &Site) -> bool {
-    let in_framework = |frame: Frame| match frame {
-        Frame::Python(frame) => {
-            frame.file.as_path().iter().any(|name| name == "tensorflow" || name == "keras")
+/// The line that holds the most which it gained after warm-up, of those that have not settled.
+pub(crate) fn unsettled<'a>(subject: &Subject<'a>) -> Option<Finding<'a>> {
+    let of_group = |(group, measure): (&Group<'a>, Measure)| {
+        let series = measure.series(group).filter(|own| own.peak_bytes() >= MUCH_BYTES)?;
+        let floor = Floor::new(&series.0, subject.phases.first()?, |_| true);
+        let (bytes, periods) = (floor.gained_bytes(), floor.periods()?);
+        let is_doubtful = bytes >= MUCH_BYTES
+            && !floor.has_settled()
+            && !replaces_others(subject, group, &series, &periods, bytes);
+        let finding = is_doubtful.then(|| gain(group, measure, bytes, &periods))??;
+        // Addresses that were reserved and never written are not memory.
+        let written = finding.site()?.resident.iter().map(|point| point.high_bytes).max();
+        written.is_none_or(|written_bytes| written_bytes >= MUCH_BYTES).then_some(finding)
+    };
+    let measures = |group| [(group, Measure::Live), (group, Measure::Resident)];
+    let found = subject.groups.iter().flat_map(measures).filter_map(of_group);
+    let finding = found.max_by_key(|finding| finding.bytes)?;
+    Some(Finding { kind: Verdict::Inconclusive, ..finding })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Measure {
+    Live,
+    Resident,
+}
+
+impl Measure {
+    fn history<'a>(self, site: &Site<'a>) -> &'a [Point] {
+        match self {
+            Self::Live => &site.callsite().history,
+            Self::Resident => &site.callsite().resident,
         }
-        native => native.owner() == Some(Owner::Framework),
-    };
-    site.space == Space::Host
-        && !site.stack.tags.kind.is_tensor()
-        && site.frames().take_while(|frame| !frame.is_users()).any(in_framework)
-}
-
-fn is_drivers_own(site: &Site) -> bool {
-    let mut owners = site.frames().filter_map(Frame::owner);
-    site.space == Space::Host && owners.find(|&owner| owner != Owner::Runtime) == Some(Owner::Cuda)
-}
-
-fn may_be_loading(subject: &Subject, growth: &Growth) -> bool {
-    let (first, last) = growth.late_periods.clone().into_inner();
-    let [began_ns, ended_ns] = [first, last].map(|period| subject.record.periods[period].end_ns);
-    subject.record.coverage.cuda_seen
-        && growth.bytes < MAX_WARM_UP_BYTES
-        && ended_ns.saturating_sub(began_ns) < LOADING_NS
-}
-
-/// In a short run, tracing and compiling the first step may take most of the axis.
-fn is_over_early(subject: &Subject, series: &Series, growth: &Growth) -> bool {
-    let periods = &subject.record.periods[..series.0.len()];
-    let Some(source) = subject.step_source.filter(|_| growth.bytes < MAX_WARM_UP_BYTES) else {
-        return false;
-    };
-    let second = periods.iter().position(|period| period.steps[source as usize] >= 2);
-    let after = &series.0[second.map_or(periods.len(), |period| period + 1)..];
-    let troughs = || after.iter().map(|point| point.low_bytes);
-    let rise = troughs().max().unwrap_or_default() - troughs().next().unwrap_or_default();
-    rise < growth::MIN_BYTES.max(growth.bytes / 4)
-}
-
-pub(crate) fn rate(subject: &Subject, growth: &Growth) -> Rate {
-    let (first, last) = growth.late_periods.clone().into_inner();
-    let [before, after] =
-        [first.saturating_sub(1), last].map(|period| subject.record.periods[period]);
-    let per = |amount: f64| (amount > 0.0).then(|| growth.late_bytes as f64 / amount);
-    let steps = subject.step_source.map_or(0, |source| {
-        after.steps[source as usize].saturating_sub(before.steps[source as usize])
-    });
-    Rate {
-        bytes_per_minute: per(after.end_ns.saturating_sub(before.end_ns) as f64 / 60e9),
-        bytes_per_step: per(steps as f64).filter(|_| steps >= 2),
     }
+
+    fn series(self, group: &Group) -> Option<Series> {
+        match self {
+            Self::Live => Some(group.series.clone()),
+            Self::Resident => group.sites.iter().any(|site| !site.resident.is_empty()).then(|| {
+                Series::sum(group.series.0.len(), group.sites.iter().map(|own| self.history(own)))
+            }),
+        }
+    }
+}
+
+fn floor(
+    subject: &Subject,
+    group: &Group,
+    series: &Series,
+    phase: &Phase,
+    measure: Measure,
+) -> Floor {
+    let repeats = match measure {
+        Measure::Live => subject.repeats(main_purpose(group, phase), group.space, &group.sites),
+        Measure::Resident => subject.repeats_of_writing(),
+    };
+    Floor::new(&series.0, phase, |period| repeats[period])
+}
+
+/// That of most of what a group gained in a phase.
+fn main_purpose(group: &Group, phase: &Phase) -> Purpose {
+    let mut bytes = BTreeMap::<_, f64>::new();
+    for site in &group.sites {
+        if let gained @ 1.. = gained_bytes(&site.history, &(phase.first..=group.series.0.len())) {
+            *bytes.entry(site.purpose()).or_default() += gained as f64;
+        }
+    }
+    bytes.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(Purpose::Data, |own| own.0)
+}
+
+/// A finding of `bytes`, with the callsites that gained the most in those periods first.
+fn gain<'a>(
+    group: &Group<'a>,
+    measure: Measure,
+    bytes: u64,
+    periods: &RangeInclusive<usize>,
+) -> Option<Finding<'a>> {
+    let weigh = |site: &Site<'a>| site.weighing(gained_bytes(measure.history(site), periods));
+    let mut sites: Vec<_> = group.sites.iter().map(weigh).collect();
+    sites.sort_by_key(|site| Reverse((site.bytes, site.totals.peak_bytes)));
+    // Callsites that hold nothing from one period to the next add no error to the troughs.
+    let gainers = &sites[..sites.partition_point(|site| site.bytes > 0).max(1)];
+    let totals = group::sum(gainers);
+    let share = (bytes as f64 / totals.peak_bytes.max(1) as f64).min(1.0);
+    Some(Finding {
+        variance: totals.peak_variance * share,
+        blocks: group::blocks_in(gainers, bytes),
+        is_resident: measure == Measure::Resident,
+        sites,
+        ..Finding::new(Verdict::Growing, group.sites.first()?.record, group.space, bytes)
+    })
+}
+
+/// From the level before some periods to the highest that one of them left to the next.
+fn gained_bytes(history: &[Point], periods: &RangeInclusive<usize>) -> u64 {
+    let start = history.partition_point(|point| usize::from(point.period) < *periods.start());
+    let end = history.partition_point(|point| usize::from(point.period) <= *periods.end());
+    let before_bytes = history[..start].last().map_or(0, |point| point.end_bytes);
+    let within = history.get(start..end).unwrap_or_default();
+    // The last of them may end with the program's last free.
+    let kept =
+        within.iter().map(|point| point.low_bytes).chain(within.last().map(|own| own.end_bytes));
+    let before_bytes = within.first().map_or(before_bytes, |own| own.low_bytes.min(before_bytes));
+    kept.max().unwrap_or(0).saturating_sub(before_bytes)
+}
+
+/// Whether other lines gave up most of what this one gained, as it gained it. That is a cache which
+/// one line filled and another refills.
+fn replaces_others(
+    subject: &Subject,
+    group: &Group,
+    series: &Series,
+    periods: &RangeInclusive<usize>,
+    bytes: u64,
+) -> bool {
+    let (first, last) = (*periods.start(), *periods.end());
+    let mut given_up = vec![0u64; series.0.len()];
+    for other in subject.groups_in(group.space) {
+        let mut ceiling_bytes = 0;
+        for (period, point) in other.series.0.iter().enumerate().skip(first).rev() {
+            let bytes = point.low_bytes.saturating_sub(ceiling_bytes);
+            given_up[period] = given_up[period].saturating_add(bytes);
+            ceiling_bytes += bytes;
+        }
+    }
+    // The two may be a period apart.
+    let periods = Vec::from_iter(first..last);
+    let matched = periods.chunks(4).map(|chunk| {
+        let (from, to) = (chunk[0], chunk[chunk.len() - 1] + 1);
+        let gained_bytes = series.0[to].low_bytes.saturating_sub(series.0[from].low_bytes);
+        (gained_bytes as f64).min(given_up[from..to].iter().map(|&bytes| bytes as f64).sum())
+    });
+    matched.sum::<f64>() >= bytes as f64 / 2.0
 }

@@ -4,11 +4,12 @@ use gpumem_record::{Bound, Fate, Moment, Space, Stage, Tensor, Totals};
 use serde_json::{Map, Value, json};
 
 use crate::blame::Frame;
+use crate::doubt::Doubt;
 use crate::finding::{Detail, Finding, Share, Verdict, error_bytes};
 use crate::processes::Joint;
 use crate::ranks::{self, Member};
-use crate::site::{self, Site};
-use crate::{Report, advice, parts, pool, steps, view, words};
+use crate::site::Site;
+use crate::{Report, cure, parts, pool, steps, text, view, words};
 
 const SCHEMA: u32 = 1;
 
@@ -32,6 +33,8 @@ impl Report<'_> {
                     Fate::OomKilled => Some(9),
                     Fate::Vanished => None,
                 }),
+                "exit_status": record.process.exit_status,
+                "epochs": record.periods.last().map(|last| last.epochs).filter(|&count| count > 0),
                 "python": record.coverage.python,
                 "sample_bytes": record.coverage.sample_bytes,
                 "steps": steps::count(record),
@@ -42,6 +45,7 @@ impl Report<'_> {
             "schema": SCHEMA,
             "verdict": self.verdict,
             "findings": Value::from_iter(self.findings.iter().map(|finding| self.finding(finding))),
+            "doubt": self.doubt.as_ref().map(|doubt| self.doubt_fields(doubt)),
             "spaces": Value::from_iter(self.spaces.iter().map(|(&space, joint)| figures(space, joint))),
             "processes": Value::from_iter(processes),
             "ranks": Value::from_iter(self.ranks.iter().map(member)),
@@ -51,10 +55,21 @@ impl Report<'_> {
         format!("{report:#}\n")
     }
 
+    fn doubt_fields(&self, doubt: &Doubt) -> Value {
+        let (reason, held) = match doubt {
+            Doubt::Crashed { .. } => ("crashed", None),
+            Doubt::Unsettled(finding) => ("unsettled", Some(self.finding(finding))),
+            Doubt::FewSteps(_) => ("few-steps", None),
+            Doubt::NoRepeatedWork => ("no-repeated-work", None),
+        };
+        json!({ "reason": reason, "held": held, "next_run": text::next_run(doubt) })
+    }
+
     fn finding(&self, finding: &Finding) -> Value {
         let outlook = (finding.kind == Verdict::Growing).then(|| self.outlook(finding));
         let outlook = outlook.as_ref();
         let site = finding.site();
+        let (cure, repeat) = (cure::of(finding), finding.rate.bytes_per_repeat);
         let is_retained = finding.kind == Verdict::Retained;
         let fields = json!({
             "kind": finding.kind,
@@ -65,10 +80,17 @@ impl Report<'_> {
             "part": finding.part,
             "bytes_per_minute": finding.rate.bytes_per_minute.map(whole),
             "bytes_per_step": finding.rate.bytes_per_step.map(whole),
-            "steps_left": outlook.and_then(|outlook| outlook.steps_left()).map(whole),
+            "steps_left": outlook.and_then(|outlook| outlook.left(outlook.rate.bytes_per_step)).map(whole),
+            "bytes_per_repeat": repeat.map(|(bytes, _)| whole(bytes)),
+            "repeat_unit": repeat.map(|(_, unit)| unit),
+            "repeats_left": outlook.and_then(|own| own.left(Some(own.rate.bytes_per_repeat?.0))).map(whole),
+            "resident": finding.is_resident,
+            "called_from": finding.caller().map(frame),
+            "callback": site.and_then(Site::callback).map(frame),
             "seconds_left": outlook.and_then(|outlook| outlook.seconds_left()),
             "bound": outlook.and_then(|outlook| outlook.room).map(|(_, kind)| bound(kind)),
-            "advice": advice::on(finding),
+            "advice": cure.map(text::sentence),
+            "cure": json!(cure)["cure"],
             "pids": finding.pids,
             "rank": finding.rank(),
             "host": finding.record.process.host,
@@ -77,7 +99,7 @@ impl Report<'_> {
             "contributors": Value::from_iter(finding.shares.iter().map(share)),
         });
         let mut fields = join([
-            origin(site, site.and_then(|site| site.tensor.as_ref())),
+            origin(site, site.and_then(Site::tensor)),
             fields,
             detail(finding),
             space(finding.space),
@@ -97,7 +119,7 @@ fn member(member: &Member) -> Value {
         "verdict": member.verdict,
         "peak_rss_bytes": member.peaks[0],
         "peak_device_bytes": member.peaks[1],
-        "differences": member.differences,
+        "differences": Value::from_iter(member.differences.iter().map(text::clause)),
     })
 }
 
@@ -147,7 +169,7 @@ fn origin(site: Option<&Site>, tensor: Option<&Tensor>) -> Value {
         "inferred": site.is_some_and(|site| site.is_inferred),
         "op": site.and_then(Site::op),
         "op_type": site.and_then(Site::op_type),
-        "dtype": tensor.map(site::dtype_name),
+        "dtype": tensor.map(Tensor::dtype_name),
         "shape": tensor.map(|tensor| &tensor.shape),
         "defined_at": site.and_then(Site::defined_at).map(frame),
         "tf_function": site.and_then(Site::function),
@@ -160,7 +182,7 @@ fn origin(site: Option<&Site>, tensor: Option<&Tensor>) -> Value {
 fn share(share: &Share) -> Value {
     let site = &share.sites[0];
     join([
-        origin(Some(site), site.tensor.as_ref()),
+        origin(Some(site), site.tensor()),
         json!({ "bytes": share.bytes, "blocks": whole(share.blocks) }),
     ])
 }
@@ -187,7 +209,7 @@ fn detail(finding: &Finding) -> Value {
                 "cause": shortage.cause,
                 "killed": failure.is_kill,
                 "request_bytes": failure.bytes,
-                "request": origin(Some(requester), failure.tensor.as_ref()),
+                "request": origin(Some(requester), shortage.tensor()),
                 "count": failure.count,
                 "budget_bytes": shortage.budget_bytes,
                 "free_bytes": shortage.free_bytes,

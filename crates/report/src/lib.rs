@@ -1,12 +1,14 @@
 //! From records to a verdict. The exit report and `gpumem report` share this one analysis.
 
-mod advice;
 mod blame;
 mod check;
+mod cure;
 mod diff;
+mod doubt;
 mod failure;
 mod fate;
 mod file;
+mod files;
 mod finding;
 mod group;
 mod growing;
@@ -21,7 +23,10 @@ mod parts;
 mod pipeline;
 mod pool;
 mod processes;
+mod purpose;
 mod ranks;
+mod rate;
+mod repeats;
 mod retained;
 mod series;
 mod site;
@@ -30,6 +35,8 @@ mod steps;
 mod subject;
 mod suppress;
 mod symbols;
+#[cfg(test)]
+mod tests;
 mod text;
 pub mod view;
 mod words;
@@ -37,18 +44,21 @@ mod words;
 use std::collections::BTreeMap;
 
 use gpumem_record::store::Run;
-use gpumem_record::{Bound, Record, Space};
+use gpumem_record::{Bound, Gauge, Record, Space};
 
 pub use check::{Judgement, Thresholds};
 pub use diff::Diff;
+use doubt::Doubt;
 pub use file::write_report;
+use files::FileNames;
+use finding::Finding;
 pub use finding::Verdict;
-use finding::{Finding, Rate};
 pub use lines::{Figures, Line, Row};
 pub use load::load;
 pub use names::{resolve_every_frame, resolve_names, resolve_unfinished};
 use processes::Joint;
 use ranks::Member;
+use rate::Rate;
 use subject::Subject;
 use suppress::Patterns;
 pub use text::Prose;
@@ -59,6 +69,8 @@ pub struct Report<'a> {
     pub verdict: Verdict,
     /// Ranked, most serious first.
     findings: Vec<Finding<'a>>,
+    /// Set if the verdict is `inconclusive`.
+    doubt: Option<Doubt<'a>>,
     /// Those of the first record's rank, if the run is a job's.
     spaces: BTreeMap<Space, Joint<'a>>,
     /// Empty unless there are several.
@@ -83,10 +95,10 @@ impl<'a> Report<'a> {
     /// Analyses a run whose records have been through [`resolve_names`].
     pub fn new(run: &'a Run) -> Self {
         let is_judged = |record: &&Record| !processes::is_helper(record, &run.records);
-        let mut patterns = Patterns::of(&run.records);
+        let (mut patterns, files) = (Patterns::of(&run.records), FileNames::of(&run.records));
         let judged = run.records.iter().filter(is_judged);
         let mut subjects: Vec<_> =
-            judged.map(|record| Subject::new(record, &mut patterns)).collect();
+            judged.map(|record| Subject::new(record, &mut patterns, &files)).collect();
         let findings: Vec<_> = subjects.iter().map(Subject::findings).collect();
         let gist = |record: &Record| {
             let mut own = subjects.iter().zip(&findings);
@@ -101,15 +113,10 @@ impl<'a> Report<'a> {
         }
         let mut findings = finding::merge_and_rank(findings.into_iter().flatten().collect());
         for finding in findings.iter_mut().filter(|_| !ranks.is_empty()) {
-            let phrase = finding.phrase();
-            let holders = ranks.iter().filter(|member| member.findings.contains(&phrase));
+            let symptom = finding.symptom();
+            let holders = ranks.iter().filter(|member| member.symptoms.contains(&symptom));
             finding.ranks = holders.map(|member| member.rank.index).collect();
         }
-        let verdict = match findings.first() {
-            Some(finding) => finding.kind,
-            None if subjects.iter().any(Subject::repeats_work) => Verdict::Steady,
-            None => Verdict::Inconclusive,
-        };
 
         // A job's report is about the rank of its top finding, or else the one that differs.
         let candidates = ranks::odd_ones(&ranks).into_iter().chain(&ranks);
@@ -119,12 +126,16 @@ impl<'a> Report<'a> {
         let focus = candidates.find(|&rank| subjects.iter().any(|own| rank_of(own) == rank));
         let is_in_focus = |subject: &Subject| ranks.is_empty() || Some(rank_of(subject)) == focus;
         subjects.sort_by_key(|subject| !is_in_focus(subject));
+        let doubt = findings.is_empty().then(|| doubt::find(&Vec::from_iter(&subjects))).flatten();
+        let calm = if doubt.is_some() { Verdict::Inconclusive } else { Verdict::Steady };
+        let verdict = findings.first().map_or(calm, |finding| finding.kind);
         let records: Vec<_> = subjects.iter().map(|subject| subject.record).collect();
         let spaces = processes::joint(&records[..subjects.partition_point(is_in_focus)]);
         let notes = notes::about(run, &subjects, missing_ranks, &patterns);
         Self {
             verdict,
             findings,
+            doubt,
             spaces,
             ranks,
             missing_ranks,
@@ -144,24 +155,26 @@ impl<'a> Report<'a> {
     }
 
     fn outlook(&self, finding: &Finding) -> Outlook {
-        let alike = |other: &&Finding| other.shares_room_with(finding);
-        let rate = self
-            .findings
-            .iter()
-            .filter(alike)
-            .map(|other| other.rate)
-            .fold(Rate::default(), Rate::plus);
+        let alike =
+            |other: &&Finding| other.shares_room_with(finding) && !std::ptr::eq(*other, finding);
+        let others = self.findings.iter().filter(alike).map(|other| other.rate);
+        let rate = others.fold(finding.rate, Rate::plus);
         let kind = finding.site().map(|site| site.stack.tags.kind).unwrap_or_default();
-        Outlook { rate, room: parts::room(finding.record, finding.space, kind) }
+        // A block stops taking pages once it has all been written.
+        let usage = finding.record.spaces.get(&finding.space).filter(|_| finding.is_resident);
+        let most_bytes = usage.map_or(u64::MAX, |usage| usage.fullest.get(Gauge::Untouched));
+        let room = parts::room(finding.record, finding.space, kind);
+        Outlook { rate, room: room.filter(|&(bytes, _)| bytes <= most_bytes) }
     }
 }
 
 impl Outlook {
-    fn steps_left(&self) -> Option<f64> {
-        Some(self.room?.0 as f64 / self.rate.bytes_per_step.filter(|&rate| rate > 0.0)?)
+    /// How many of some unit it takes to fill the room, at so many bytes each.
+    fn left(&self, bytes_each: Option<f64>) -> Option<f64> {
+        Some(self.room?.0 as f64 / bytes_each.filter(|&bytes| bytes > 0.0)?)
     }
 
     fn seconds_left(&self) -> Option<f64> {
-        Some(60.0 * self.room?.0 as f64 / self.rate.bytes_per_minute.filter(|&rate| rate > 0.0)?)
+        self.left(self.rate.bytes_per_minute).map(|minutes| 60.0 * minutes)
     }
 }

@@ -3,26 +3,17 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use gpumem_record::{Period, Space};
+use gpumem_record::{Gauge, Kind, Record, Space};
 use serde::Serialize;
 
 use crate::group::{self, Group};
 use crate::series::Series;
 use crate::site::Site;
 use crate::subject::Subject;
-use crate::{Report, words};
+use crate::{Report, processes, words};
 
-/// Growth is measured from this share of the run, or from its second step if that comes later.
-const WARM_UP_SHARE: f64 = 0.05;
-const FIRST_STEADY_STEP: u64 = 2;
-/// It is measured to the lowest point after this share.
-const LATE_SHARE: f64 = 0.9;
-/// Every program frees its data as it ends.
-const ENDING_PERIODS: usize = 2;
-/// A line's pace is measured from this share of the run on.
-const RECENT_SHARE: f64 = 2.0 / 3.0;
-
-/// It has no folder and no address, since those differ between checkouts and processes.
+/// It has no address, and only the folders that tell its file from another of the same name, since
+/// the rest differ between checkouts and processes.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Line {
     pub space: Space,
@@ -41,7 +32,7 @@ pub struct Figures {
 pub struct Row<'a> {
     pub line: Line,
     pub figures: Figures,
-    /// How fast its troughs rose lately.
+    /// Zero unless it is still rising.
     pub bytes_per_minute: f64,
     pub is_estimate: bool,
     /// These are of its heaviest callsite.
@@ -58,13 +49,18 @@ impl Line {
         // Native code is grouped by function, and so has no one line.
         let place = blamed.filter(|frame| frame.module().is_none()).and_then(|frame| frame.place());
         let library = blamed.and_then(|frame| Some(&frame.module()?.path));
-        let file = place.map(|(file, _)| file).or(library);
+        let file = site.file.or(library.map(|file| file.name()));
         Self {
             space: site.space,
-            file: file.map(|file| String::from_utf8_lossy(file.name()).into_owned()),
+            file: file.map(|file| String::from_utf8_lossy(file).into_owned()),
             line: place.map(|(_, line)| line),
             function: blamed.map(|frame| frame.function().into_owned()),
         }
+    }
+
+    pub(crate) fn without_folders(self) -> Self {
+        let base_name = |file: String| file.rsplit('/').next().unwrap_or_default().into();
+        Self { file: self.file.map(base_name), ..self }
     }
 
     /// Such as `train.py:41 in main`.
@@ -79,19 +75,20 @@ impl Line {
 }
 
 impl<'a> Row<'a> {
-    fn new(subject: &Subject<'a>, group: &Group<'a>) -> Self {
+    fn new(subject: &Subject<'a>, group: &Group<'a>, space: &[Series; 2]) -> Self {
         let heaviest = group.sites.iter().max_by_key(|site| site.totals.peak_bytes);
         let (site, totals) = (heaviest.unwrap_or(&group.sites[0]), group::sum(&group.sites));
         let line = Line::of(site);
         let place = site.blamed.and_then(|frame| frame.place()).filter(|_| line.line.is_some());
+        let rate = subject.growth(&group.series).map(|growth| subject.rate(&growth));
         Self {
             line,
             figures: Figures {
-                peak_bytes: group.series.peak_bytes(),
-                growth_bytes: growth_bytes(subject, &group.series),
+                peak_bytes: peak_bytes(group, space),
+                growth_bytes: subject.gained_bytes(&group.series),
                 live_bytes: totals.live_bytes,
             },
-            bytes_per_minute: bytes_per_minute(subject, &group.series).unwrap_or(0.0),
+            bytes_per_minute: rate.and_then(|rate| rate.bytes_per_minute).unwrap_or(0.0),
             is_estimate: totals.peak_variance > 0.0,
             rank: subject.record.process.rank_index(),
             path: place.map(|(file, _)| file.to_text()),
@@ -101,27 +98,40 @@ impl<'a> Row<'a> {
         }
     }
 
-    fn add(&mut self, other: &Self) {
-        let (sum, figures) = (&mut self.figures, other.figures);
-        sum.peak_bytes = sum.peak_bytes.saturating_add(figures.peak_bytes);
-        sum.growth_bytes = sum.growth_bytes.saturating_add(figures.growth_bytes);
-        sum.live_bytes = sum.live_bytes.saturating_add(figures.live_bytes);
-        self.bytes_per_minute += other.bytes_per_minute;
-        self.is_estimate |= other.is_estimate;
+    /// One line in several processes, of which only those that ran at the same time add up.
+    fn join(mut rows: Vec<(&Record, Self)>) -> Self {
+        let most = |figure: fn(&Self) -> u64| {
+            processes::most_at_once(rows.iter().map(|(record, row)| (*record, figure(row))))
+        };
+        let figures = Figures {
+            peak_bytes: most(|row| row.figures.peak_bytes),
+            growth_bytes: most(|row| row.figures.growth_bytes),
+            live_bytes: most(|row| row.figures.live_bytes),
+        };
+        let bytes_per_minute = most(|row| row.bytes_per_minute as u64) as f64;
+        let is_estimate = rows.iter().any(|(_, row)| row.is_estimate);
+        Self { figures, bytes_per_minute, is_estimate, ..rows.swap_remove(0).1 }
     }
 }
 
 impl<'a> Report<'a> {
-    /// One for each line of each rank, summed over that rank's processes. What grew most is first.
+    /// One for each line of each rank, over all of that rank's processes. What grew most is first.
     pub fn rows(&self) -> Vec<Row<'a>> {
-        let mut rows = BTreeMap::<_, Row>::new();
+        let mut rows = BTreeMap::<_, Vec<_>>::new();
         for subject in &self.subjects {
-            for row in subject.groups.iter().map(|group| Row::new(subject, group)) {
-                let key = (row.rank, row.line.clone());
-                rows.entry(key).and_modify(|sum| sum.add(&row)).or_insert(row);
+            for groups in subject.groups.chunk_by(|a, b| a.space == b.space) {
+                let is_live =
+                    |own: &&Site| own.space == groups[0].space && own.stack.tags.kind != Kind::Slab;
+                let lines = subject.sites.iter().filter(is_live);
+                let lines = Series::sum(subject.axis.periods(), lines.map(|own| &own.history[..]));
+                let space = [subject.gauge(groups[0].space, Gauge::Live), lines];
+                for row in groups.iter().map(|group| Row::new(subject, group, &space)) {
+                    let key = (row.rank, row.line.clone());
+                    rows.entry(key).or_default().push((subject.record, row));
+                }
             }
         }
-        let mut rows: Vec<_> = rows.into_values().collect();
+        let mut rows: Vec<_> = rows.into_values().map(Row::join).collect();
         rows.sort_by_key(|row| Reverse((row.figures.growth_bytes, row.figures.peak_bytes)));
         rows
     }
@@ -134,26 +144,15 @@ impl<'a> Report<'a> {
     }
 }
 
-/// What was gained after warm-up and still held late in the run, whether or not it levelled off.
-pub(crate) fn growth_bytes(subject: &Subject, Series(points): &Series) -> u64 {
-    let is_steady = |period: &Period| {
-        subject.step_source.is_none_or(|source| period.steps[source as usize] >= FIRST_STEADY_STEP)
-    };
-    let first = subject.record.periods.iter().position(is_steady).unwrap_or(0);
-    let first = first.max(subject.axis.period_at(WARM_UP_SHARE));
-    let last = points.len().saturating_sub(ENDING_PERIODS);
-    let late = points
-        .get(subject.axis.period_at(LATE_SHARE).min(last.saturating_sub(1))..last)
-        .unwrap_or_default();
-    let late_bytes = late.iter().map(|point| point.low_bytes).min().unwrap_or(0);
-    late_bytes.saturating_sub(points.get(first).map_or(0, |point| point.end_bytes))
-}
-
-fn bytes_per_minute(subject: &Subject, Series(points): &Series) -> Option<f64> {
-    let first = subject.axis.period_at(RECENT_SHARE).max(1);
-    let last = points.len().checked_sub(ENDING_PERIODS).filter(|&last| last > first)?;
-    // A period's trough is at its start, while the level is rising.
-    let [from_ns, to_ns] = [first, last].map(|period| subject.record.periods[period - 1].end_ns);
-    let bytes = points[last].low_bytes.saturating_sub(points[first].low_bytes);
-    (to_ns > from_ns).then(|| 60e9 * bytes as f64 / (to_ns - from_ns) as f64)
+/// The crests of a line's callsites need not have coincided, so their sum is held to what the
+/// space's own crest leaves beside the other lines' troughs.
+fn peak_bytes(group: &Group, [space, lines]: &[Series; 2]) -> u64 {
+    let periods = group.series.0.iter().zip(&space.0).zip(&lines.0);
+    let crests = periods.map(|((own, space), lines)| {
+        let others_bytes = lines.low_bytes.saturating_sub(own.low_bytes);
+        own.high_bytes.min(space.high_bytes.saturating_sub(others_bytes))
+    });
+    let of_sites = group.sites.iter().map(|site| site.totals.peak_bytes);
+    let most_bytes = of_sites.clone().fold(0, u64::saturating_add);
+    crests.chain(of_sites).max().unwrap_or(0).min(most_bytes)
 }

@@ -81,7 +81,7 @@ fn by_interest(members: &[Member]) -> Vec<u32> {
     let mut seen = BTreeSet::new();
     let mut order: Vec<_> = (members.into_iter())
         .map(|own| {
-            let has_news = own.findings.iter().filter(|&phrase| seen.insert(phrase)).count() > 0;
+            let has_news = own.symptoms.iter().filter(|&own| seen.insert(own)).count() > 0;
             (own.verdict.filter(|_| has_news), own.rank.index)
         })
         .collect();

@@ -9,13 +9,15 @@ use gpumem_record::store::Run;
 use gpumem_record::{Caller, Callsite, FilePath, Module, NativeFrame, Record};
 
 use crate::blame::Frame;
+use crate::files::FileNames;
 use crate::subject::Subject;
 use crate::suppress::Patterns;
-use crate::{fate, symbols};
+use crate::{fate, growing, symbols};
 
 const MAX_SOURCE_BYTES: u64 = 16 << 20;
 /// Besides those of findings, this many of the lines that held the most keep their text.
 const MAX_TABLE_LINES: usize = 100;
+const MAX_NAMED_SITES: usize = 8;
 const MAX_LINE_CHARS: usize = 400;
 /// A callsite with a Python line is placed in a pipeline only if it held this much.
 const WEIGHTY_BYTES: u64 = 1 << 20;
@@ -37,15 +39,19 @@ pub fn resolve_names(record: &mut Record) {
     let sites = record.callsites.iter().filter(needs_names).chain(failed);
     add_symbols(record, sites.flat_map(|site| &site.stack.native).copied().collect());
 
-    let subject = Subject::new(record, &mut Patterns::of([&*record]));
-    let findings = subject.findings();
+    let subject = Subject::new(record, &mut Patterns::of([&*record]), &FileNames::default());
+    let mut findings = subject.findings();
     let gist = record.process.rank.as_ref().map(|_| subject.gist(&findings));
+    findings.extend(growing::unsettled(&subject));
     let mut groups: Vec<_> = subject.groups.iter().collect();
     groups.sort_by_cached_key(|group| Reverse(group.series.peak_bytes()));
     let heaviest = groups.iter().filter_map(|group| group.sites[0].blamed);
     let heaviest = heaviest.filter(|frame| frame.is_users()).take(MAX_TABLE_LINES);
     let sites = || findings.iter().flat_map(|finding| finding.shown_sites());
-    let shown = sites().flat_map(|site| &site.callsite().stack.native).copied().collect();
+    // A cure rests on the callsites that make up most of a finding.
+    let weighty = findings.iter().flat_map(|own| own.sites.iter().take(MAX_NAMED_SITES));
+    let named = sites().chain(weighty.filter(|site| site.bytes >= WEIGHTY_BYTES));
+    let shown = named.flat_map(|site| &site.callsite().stack.native).copied().collect();
     let users =
         sites().flat_map(|site| site.frames().filter(|frame| frame.is_users()).chain(site.blamed));
     let lines: BTreeSet<_> = users

@@ -5,7 +5,7 @@ use gpumem_record::{Coverage, Gauge, Space};
 
 use crate::subject::Subject;
 use crate::suppress::Patterns;
-use crate::{fate, growth, processes, words};
+use crate::{doubt, fate, growth, processes, words};
 
 pub(crate) fn about(
     run: &Run,
@@ -17,6 +17,9 @@ pub(crate) fn about(
     let any = |test: fn(&Coverage) -> bool| coverages().any(test);
     let total = |count: fn(&Coverage) -> u64| coverages().map(count).fold(0, u64::saturating_add);
     let mut notes = fate::notes(&Vec::from_iter(subjects.iter().map(|subject| subject.record)));
+    if let Some(status) = subjects.first().and_then(|own| doubt::failed_status(own.record)) {
+        notes.push(format!("The process exited with status {status}."));
+    }
     if let missing @ 1.. = missing_ranks {
         notes.push(format!("No record was found for {}.", words::count(missing as f64, "rank")));
     }
@@ -103,7 +106,8 @@ fn about_devices(subject: &Subject) -> Vec<String> {
             && usage.history(Gauge::Unseen).is_empty()
         {
             notes.push("NVML gave no figure for this process, so its contexts and modules were not judged.".into());
-            let growth = growth::of(&subject.gauge(space, Gauge::Neighbours), &subject.axis, 0.0);
+            let growth = subject.growth(&subject.gauge(space, Gauge::Neighbours));
+            let growth = growth.filter(|growth| growth.bytes >= growth::MIN_BYTES);
             notes.extend(growth.map(|growth| {
                 let (space, bytes) = (words::space(space), words::size(growth.bytes as f64));
                 format!("{space} as a whole gained {bytes} that no hook saw, in this process or another.")

@@ -8,10 +8,13 @@ use crate::blame;
 /// may have several tensors, and the stages around it hold a few elements too.
 const BLOCKS_PER_ELEMENT: f64 = 4.0;
 const ELEMENTS_IN_TRANSIT: f64 = 2.0;
-/// What a prefetch that tunes itself is taken to hold.
+/// What a stage that tunes itself is taken to hold.
 const AUTOTUNED_ELEMENTS: u64 = 8;
 /// The stages that keep elements, the likeliest culprit first.
-const BUFFERS: [&str; 3] = ["Cache", "Shuffle", "Prefetch"];
+const BUFFERS: [&str; 6] =
+    ["Cache", "Shuffle", "GroupByWindow", "Window", "Prefetch", "Interleave"];
+/// Parts of the names of the classes that buffer what a dataset reads from a file.
+const READERS: [&str; 2] = ["BufferedInputStream", "InputBuffer"];
 
 pub(crate) struct Pipelines<'a> {
     record: &'a Record,
@@ -32,7 +35,7 @@ pub(crate) struct Place<'a> {
 /// and these names are the same either way.
 pub(crate) fn family(op: &str) -> &str {
     let name = op.split("Dataset").next().unwrap_or_default();
-    match name.strip_prefix("Parallel").unwrap_or(name) {
+    match name.trim_start_matches("Legacy").trim_start_matches("Parallel") {
         "MapAndBatch" => "Batch",
         "ShuffleAndRepeat" => "Shuffle",
         name => name,
@@ -93,8 +96,15 @@ impl<'a> Pipelines<'a> {
         if makers.is_empty() && site.stack.tags.kind.is_tensor() {
             makers.extend((0..stages.len()).filter(|&index| self.runs_function(&stages[index])));
         }
+        let is_read_buffer = blame::symbols(self.record, site)
+            .take_while(|symbol| family_of_symbol(symbol).is_none())
+            .any(|symbol| READERS.iter().any(|reader| symbol.contains(reader)))
+            && site.totals.total_blocks <= BLOCKS_PER_ELEMENT * site.totals.peak_blocks;
         let places = makers.into_iter().rev().map(|maker| {
-            let kept_by = self.keeper(maker, site.totals.peak_blocks);
+            let kept_by = match is_read_buffer {
+                true => Some(&stages[maker]),
+                false => self.keeper(maker, site.totals.peak_blocks),
+            };
             let line = kept_by.or_else(|| self.end(maker)).and_then(|stage| stage.line);
             Place {
                 made_by: Some(&stages[maker]),
@@ -126,7 +136,9 @@ impl<'a> Pipelines<'a> {
                 continue;
             }
             let elements = match (self.family(stage), stage.buffer_elements) {
-                ("Prefetch", u64::MAX) => AUTOTUNED_ELEMENTS,
+                ("Prefetch" | "Interleave", u64::MAX) => AUTOTUNED_ELEMENTS,
+                // A few calls hold no more than any stage does, so it takes a number that was set.
+                ("Map" | "Batch", calls) if calls == u64::MAX || (calls as f64) < blocks / 2.0 => 0,
                 (_, elements) => elements,
             };
             if elements > 0

@@ -3,16 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpumem_record::{Gauge, Gist, Rank, Record, Space};
+use gpumem_record::{Fate, Gauge, Gist, Rank, Record, Space, Symptom};
 
 use crate::finding::Verdict;
-use crate::words::size;
-use crate::{fate, processes};
+use crate::processes;
 
 /// A peak stands out if it passes the others' median by a quarter, and by this much.
 const TELLING_BYTES: u64 = 64 << 20;
 const TELLING_PART: u64 = 4;
-const PEAK_NAMES: [&str; 2] = ["peak RSS", "peak on the GPU"];
 
 /// One rank, with the processes that it started.
 pub(crate) struct Member<'a> {
@@ -21,12 +19,23 @@ pub(crate) struct Member<'a> {
     pub records: Vec<&'a Record>,
     /// `None` if it was not judged here, and has not ended.
     pub verdict: Option<Verdict>,
-    /// The phrase of each finding.
-    pub findings: BTreeSet<String>,
+    pub symptoms: BTreeSet<Symptom>,
     /// Resident, and live on its fullest device.
     pub peaks: [u64; 2],
-    /// What sets it apart, as clauses. The most serious is first.
-    pub differences: Vec<String>,
+    /// What sets it apart. The most serious is first.
+    pub differences: Vec<Difference>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Difference {
+    Finding(Symptom),
+    /// It did not exit. `None` is for one that may be running.
+    Ending(Option<Fate>),
+    Peak {
+        is_on_gpu: bool,
+        bytes: u64,
+        usual_bytes: u64,
+    },
 }
 
 /// Lowest rank first. `gist` gives what is known of a record's findings.
@@ -38,7 +47,7 @@ pub(crate) fn compare<'a>(
     let mut members: Vec<_> = ranked.filter_map(|own| Member::new(own, &gist)).collect();
     let traits: Vec<_> = members.iter().map(Member::traits).collect();
     let mut holders = BTreeMap::<_, usize>::new();
-    traits.iter().flatten().for_each(|phrase| *holders.entry(phrase).or_default() += 1);
+    traits.iter().flatten().for_each(|own| *holders.entry(own).or_default() += 1);
     // Of a rank that was not judged, nobody knows whether it has a finding.
     let judged = members.iter().filter(|member| member.verdict.is_some()).count();
     let medians = [0, 1].map(|which| {
@@ -46,16 +55,20 @@ pub(crate) fn compare<'a>(
         median(trainers.map(|member| member.peaks[which]))
     });
     for (member, own) in members.iter_mut().zip(&traits) {
-        let peers =
-            |phrase: &String| if member.findings.contains(phrase) { judged } else { traits.len() };
-        let rare = own.iter().filter(|phrase| 2 * holders[phrase] <= peers(phrase));
-        let peaks = PEAK_NAMES.iter().zip(member.peaks).zip(medians);
+        let peers = |own: &Difference| match own {
+            Difference::Finding(_) => judged,
+            _ => traits.len(),
+        };
+        let rare = own.iter().filter(|own| 2 * holders[own] <= peers(own));
+        let peaks = [false, true].into_iter().zip(member.peaks).zip(medians);
         let high = peaks.filter(|&((_, bytes), usual)| {
             let margin_bytes = TELLING_BYTES.max(usual / TELLING_PART);
             member.rank.trains() && bytes.saturating_sub(usual) >= margin_bytes
         });
-        let high = high.map(|((name, bytes), usual)| {
-            format!("its {name} is {}, where {} is usual", size(bytes as f64), size(usual as f64))
+        let high = high.map(|((is_on_gpu, bytes), usual_bytes)| Difference::Peak {
+            is_on_gpu,
+            bytes,
+            usual_bytes,
         });
         member.differences = rare.cloned().chain(high).collect();
     }
@@ -92,7 +105,7 @@ impl<'a> Member<'a> {
         Some(Self {
             rank,
             verdict: gists.iter().filter_map(|gist| Verdict::named(&gist.verdict)).min(),
-            findings: gists.into_iter().flat_map(|gist| gist.findings).collect(),
+            symptoms: gists.into_iter().flat_map(Gist::symptoms).collect(),
             peaks: [
                 spaces.get(&Space::Host).map_or(0, |host| host.peak_reserved_bytes),
                 devices.map(|(_, joint)| joint.totals.peak_bytes).max().unwrap_or(0),
@@ -116,11 +129,11 @@ impl<'a> Member<'a> {
         rises.max().unwrap_or(0)
     }
 
-    fn traits(&self) -> Vec<String> {
+    fn traits(&self) -> Vec<Difference> {
         let process = &self.records[0].process;
-        let ending = (!process.has_ended).then(|| format!("it {}", fate::phrase(process)));
-        let mut findings: Vec<_> = self.findings.iter().collect();
-        findings.sort_by_key(|phrase| phrase.split(' ').next().and_then(Verdict::named));
-        findings.into_iter().cloned().chain(ending).collect()
+        let ending = (!process.has_ended).then_some(Difference::Ending(process.fate));
+        let mut symptoms: Vec<_> = self.symptoms.iter().cloned().collect();
+        symptoms.sort_by_key(|symptom| Verdict::named(&symptom.kind));
+        symptoms.into_iter().map(Difference::Finding).chain(ending).collect()
     }
 }

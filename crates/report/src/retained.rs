@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use gpumem_record::{Gauge, Kind, Point, Space};
+use gpumem_record::{Gauge, Kind, Levels, Point, Space};
 
 use crate::finding::{Detail, Finding, Share, Verdict};
 use crate::group::{self, Group};
@@ -10,18 +10,13 @@ use crate::parts::Part;
 use crate::series::Series;
 use crate::site::Site;
 use crate::subject::Subject;
-use crate::{growing, growth};
 
+/// Less is not worth a change of setting.
 const MIN_BYTES: u64 = 100 << 20;
 /// It must also be this share of live bytes.
 const MIN_SHARE_OF_LIVE: f64 = 0.3;
-/// It must last for this many periods and this share of the run, or through a rest.
-const MIN_PERIODS: usize = 3;
-const MIN_SHARE_OF_RUN: f64 = 0.05;
-/// Or it must recur, while half as much lingers for this share of the run.
-const LINGERING_SHARE: f64 = 0.15;
-/// Every program frees its data as it ends.
-const ENDING_PERIODS: usize = 2;
+/// The run as it has settled is what follows this share of it.
+const LATE_SHARE: f64 = 2.0 / 3.0;
 /// glibc maps a larger block by itself, and gives it back when it is freed.
 const LARGEST_HEAP_BLOCK_BYTES: f64 = (32 << 20) as f64;
 const MAX_LINES: usize = 3;
@@ -46,30 +41,18 @@ fn in_space<'a>(subject: &Subject<'a>, space: Space) -> Option<Finding<'a>> {
         kept >= MIN_BYTES && kept as f64 >= MIN_SHARE_OF_LIVE * live as f64
     };
     let (kept, live) = (subject.gauge(space, gauge), subject.gauge(space, Gauge::Live));
-    let troughs: Vec<_> = (0..axis.periods())
-        .map(|at| (at, (kept.0[at].low_bytes, live.0[at].low_bytes)))
-        .filter(|(_, levels)| is_high(levels))
-        .collect();
-    // Part of what each epoch frees may be reused at once, while the rest lingers.
-    let crests = (0..axis.periods().saturating_sub(ENDING_PERIODS))
-        .map(|at| (at, (kept.0[at].high_bytes, live.0[at].low_bytes)));
-    let lingers =
-        kept.share_where(axis, |point| point.low_bytes >= MIN_BYTES / 2) >= LINGERING_SHARE;
-    let lasts =
-        troughs.iter().map(|&(period, _)| axis.share_of(period)).sum::<f64>() >= MIN_SHARE_OF_RUN;
-    let crests: Vec<_> = crests.filter(|(_, levels)| lingers && is_high(levels)).collect();
-    let late = |high: &[(usize, (u64, u64))]| {
-        let late = high.iter().filter(|(period, _)| *period >= axis.period_at(2.0 / 3.0));
-        late.map(|&(_, levels)| levels).max().filter(|_| high.len() >= MIN_PERIODS)
-    };
-    let late = late(&troughs).filter(|_| lasts).or_else(|| late(&crests));
-    let rest = record.spaces[&space]
-        .rest
-        .iter()
-        .filter(|rest| rest.at_ns >= record.process.elapsed_ns / 3 * 2);
-    let at_rest =
-        rest.map(|rest| (rest.levels.get(gauge), rest.levels.get(Gauge::Live))).filter(is_high);
-    let (bytes, live_bytes) = late.into_iter().chain(at_rest).max()?;
+    // A cure gains what is kept when the process is at its fullest, or what is kept for good. It
+    // gains nothing from pages that are freed and soon used again.
+    let usage = &record.spaces[&space];
+    let levels = |levels: &Levels| (levels.get(gauge), levels.get(Gauge::Live));
+    let late = axis.since(axis.period_at(LATE_SHARE));
+    let usual = (kept.trough_at(&late, 0.5), live.trough_at(&late, 0.5));
+    let at_fullest = Some(levels(&usage.fullest)).filter(|_| space == Space::Host);
+    let rest = usage.rest.iter();
+    let rest =
+        rest.filter(|rest| rest.at_ns as f64 >= LATE_SHARE * record.process.elapsed_ns as f64);
+    let moments = rest.map(|rest| levels(&rest.levels)).chain(at_fullest).chain([usual]);
+    let (bytes, live_bytes) = moments.filter(is_high).max()?;
 
     let shares = shares(subject, space, bytes);
     // The lines that freed it may all be suppressed.
@@ -77,9 +60,7 @@ fn in_space<'a>(subject: &Subject<'a>, space: Space) -> Option<Finding<'a>> {
     (sites.is_some() || subject.suppressed.is_empty()).then(|| Finding {
         sites: sites.unwrap_or_default(),
         part: Some(part),
-        rate: growth::of(&kept, axis, 0.0)
-            .map(|growth| growing::rate(subject, &growth))
-            .unwrap_or_default(),
+        rate: subject.growth(&kept).map(|growth| subject.rate(&growth)).unwrap_or_default(),
         shares,
         detail: Detail::Retained { live_bytes },
         ..Finding::new(Verdict::Retained, record, space, bytes)

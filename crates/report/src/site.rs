@@ -6,37 +6,10 @@ use std::ops::Deref;
 use gpumem_record::{Caller, Callsite, Definition, LabelId, Record, Stage, Tensor};
 
 use crate::blame::{self, Culprit, Frame};
+use crate::files::FileNames;
+use crate::growth::MIN_REPEATS;
 use crate::pipeline::{self, Pipelines};
-
-/// The names of TensorFlow's `DataType`, by value.
-const DTYPES: &[&str] = &[
-    "invalid",
-    "float32",
-    "float64",
-    "int32",
-    "uint8",
-    "int16",
-    "int8",
-    "string",
-    "complex64",
-    "int64",
-    "bool",
-    "qint8",
-    "quint8",
-    "qint32",
-    "bfloat16",
-    "qint16",
-    "quint16",
-    "uint16",
-    "complex128",
-    "float16",
-    "resource",
-    "variant",
-    "uint32",
-    "uint64",
-    "float8_e5m2",
-    "float8_e4m3fn",
-];
+use crate::purpose::Purpose;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Site<'a> {
@@ -51,25 +24,36 @@ pub(crate) struct Site<'a> {
     /// The stage of a tf.data pipeline that allocated, and the one that keeps the elements.
     pub made_by: Option<&'a Stage>,
     pub kept_by: Option<&'a Stage>,
+    /// The shortest name of the blamed line's file, if it is Python's.
+    pub file: Option<&'a [u8]>,
+    /// Its part of the finding that it is listed in.
+    pub bytes: u64,
 }
 
 /// Every callsite of a record, in its order.
-pub(crate) fn of<'a>(record: &'a Record) -> Vec<Site<'a>> {
+pub(crate) fn of<'a>(record: &'a Record, files: &FileNames<'a>) -> Vec<Site<'a>> {
     let mut definitions = BTreeMap::<LabelId, Vec<_>>::new();
     for definition in &record.definitions {
         definitions.entry(definition.op).or_default().push(definition);
     }
     let pipelines = Pipelines::new(record);
+    let extensions = record.graph_extensions.iter().filter(|own| own.count >= MIN_REPEATS as u64);
+    let extension = extensions.max_by_key(|own| (own.count, own.line));
     let site = |callsite: &'a Callsite| {
         let namesakes = callsite.stack.tags.op.and_then(|op| definitions.get(&op));
-        Site::new(record, callsite, namesakes.map_or(&[], Vec::as_slice), &pipelines)
+        let mut site =
+            Site::new(record, callsite, namesakes.map_or(&[], Vec::as_slice), &pipelines);
+        // A session compiles its graph again whenever that has gained ops.
+        if let Some(extension) = extension.filter(|_| site.is_sessions_own()) {
+            site.blamed = Some(Frame::Python(&record.python_frames[&extension.line]));
+            site.is_inferred = true;
+        }
+        if let Some(Frame::Python(frame)) = site.blamed {
+            site.file = Some(files.get(&frame.file));
+        }
+        site
     };
     record.callsites.iter().map(site).collect()
-}
-
-pub(crate) fn dtype_name(tensor: &Tensor) -> String {
-    let known = DTYPES.get(tensor.dtype as usize);
-    known.map_or_else(|| format!("dtype{}", tensor.dtype), |name| name.to_string())
 }
 
 impl<'a> Site<'a> {
@@ -116,7 +100,42 @@ impl<'a> Site<'a> {
                 .any(|other| first_line(other) != definition.and_then(first_line)),
             made_by: place.made_by,
             kept_by: place.kept_by,
+            file: None,
+            bytes: 0,
         }
+    }
+
+    pub fn weighing(self, bytes: u64) -> Self {
+        Self { bytes, ..self }
+    }
+
+    fn is_sessions_own(&self) -> bool {
+        self.is_inside(&["session.py"], &[]) && self.purpose() == Purpose::FrameworkSetUp
+    }
+
+    /// The frames inside the user's innermost one.
+    pub fn library_frames(&self) -> impl Iterator<Item = Frame<'a>> + use<'a> {
+        self.frames().take_while(|frame| !frame.is_users())
+    }
+
+    /// The user's frames outside the blamed one, innermost first.
+    pub fn callers(&self) -> impl Iterator<Item = Frame<'a>> + use<'a> {
+        let culprit = self.culprit();
+        let outside = self.frames().skip_while(move |frame| frame.culprit() != culprit);
+        outside.filter(move |frame| frame.culprit() != culprit && frame.is_users())
+    }
+
+    /// The method of a library's Keras callback that was running.
+    pub fn callback(&self) -> Option<Frame<'a>> {
+        self.library_frames().find(|frame| {
+            matches!(frame, Frame::Python(python) if python.function.starts_with("on_")
+                && (python.function.ends_with("_begin") || python.function.ends_with("_end")))
+        })
+    }
+
+    /// The largest tensor of known shape that it allocated.
+    pub fn tensor(&self) -> Option<&'a Tensor> {
+        self.callsite.tensor.as_ref().filter(|tensor| tensor.is_plausible())
     }
 
     pub fn culprit(&self) -> Culprit<'a> {
@@ -154,11 +173,6 @@ impl<'a> Site<'a> {
 
     pub fn defined_at(&self) -> Option<Frame<'a>> {
         Some(Frame::Python(&self.record.python_frames[self.definition?.lines.first()?]))
-    }
-
-    /// The most that it held from one period into the next.
-    pub fn held_bytes(&self) -> u64 {
-        self.history.iter().map(|point| point.low_bytes).max().unwrap_or_default()
     }
 
     /// The text of a frame's line, if it was looked up.

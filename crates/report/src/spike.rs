@@ -22,7 +22,7 @@ const SMALLEST_PART: u64 = 10;
 
 pub(crate) fn find<'a>(subject: &Subject<'a>, space: Space) -> Vec<Finding<'a>> {
     let (usage, axis) = (&subject.record.spaces[&space], &working_axis(subject, space));
-    let Some(peak) = usage.peak.filter(|_| axis.periods() >= MIN_PERIODS) else {
+    let Some(peak) = usage.peak.as_ref().filter(|_| axis.periods() >= MIN_PERIODS) else {
         return Vec::new();
     };
     let judged = subject.groups_in(space).flat_map(|group| &group.sites);
@@ -32,15 +32,9 @@ pub(crate) fn find<'a>(subject: &Subject<'a>, space: Space) -> Vec<Finding<'a>> 
     let (peak_bytes, near_bytes) = (usage.totals.peak_bytes, top_bytes - rise_bytes / 4);
     let usual_bytes = peak_bytes.saturating_sub(rise_bytes);
 
-    let periods = subject.record.periods.iter().zip(&series.0);
-    let mut after = periods.skip_while(|(period, _)| period.end_ns < peak.moment.at_ns);
-    let half_bytes = top_bytes - rise_bytes / 2;
-    let has_passed = after.next().is_some_and(|(_, point)| point.end_bytes <= half_bytes)
-        || after.any(|(_, point)| point.low_bytes <= half_bytes);
     let is_spike = rise_bytes >= MIN_BYTES.max(usual_bytes / 2)
-        && has_passed
         && series.share_where(axis, |point| point.low_bytes >= near_bytes) < HELD_SHARE
-        && !is_only_the_end(subject, &series, half_bytes);
+        && passes(subject, &series, top_bytes - rise_bytes / 2);
     if !is_spike {
         return Vec::new();
     }
@@ -59,7 +53,8 @@ pub(crate) fn find<'a>(subject: &Subject<'a>, space: Space) -> Vec<Finding<'a>> 
         let at_peak_bytes =
             group.sites.iter().map(|site| site.at_peak_bytes).fold(0, u64::saturating_add);
         let bytes = at_peak_bytes.saturating_sub(base(&group.series));
-        let mut sites = group.sites.clone();
+        let mut sites: Vec<_> =
+            group.sites.iter().map(|own| own.weighing(own.at_peak_bytes)).collect();
         sites.retain(|site| site.at_peak_bytes > 0);
         sites.sort_by_key(|site| Reverse(site.at_peak_bytes));
         let totals = group::sum(&sites);
@@ -68,7 +63,7 @@ pub(crate) fn find<'a>(subject: &Subject<'a>, space: Space) -> Vec<Finding<'a>> 
             variance: totals.peak_variance,
             blocks: group::blocks_in(&sites, bytes),
             sites,
-            detail: Detail::Spike { peak_bytes, usual_bytes, moment: peak.moment, last },
+            detail: Detail::Spike { peak_bytes, usual_bytes, moment: &peak.moment, last },
             ..Finding::new(Verdict::Spike, subject.record, space, bytes)
         }
     };
@@ -91,10 +86,17 @@ fn working_axis(subject: &Subject, space: Space) -> Axis {
     subject.axis.since(stepping.max(used).filter(is_long_enough).unwrap_or(0))
 }
 
-/// A program that loads its data and then ends has given it back only by ending.
-fn is_only_the_end(subject: &Subject, series: &Series, half_bytes: u64) -> bool {
-    let mut high = series.0.iter().skip_while(|point| point.high_bytes <= half_bytes).skip(1);
-    let held = high.by_ref().take_while(|point| point.low_bytes > half_bytes).count();
-    let remaining = high.count();
-    remaining <= 1 && held > subject.axis.periods() / 10
+/// Whether the level comes down again from above `half_bytes`. Every program frees its data as it
+/// ends, so a fall counts only if work follows it, or if the rise was over in a moment.
+fn passes(subject: &Subject, series: &Series, half_bytes: u64) -> bool {
+    let points = &series.0;
+    let risen = points.iter().rposition(|point| point.high_bytes > half_bytes).unwrap_or(0);
+    let first = points.iter().position(|point| point.high_bytes > half_bytes).unwrap_or(0);
+    let steps = |period: usize| subject.record.periods[period].steps;
+    let work_follows =
+        points[first..points.len() - 1].iter().any(|own| own.end_bytes <= half_bytes);
+    let held_share = series.share_where(&subject.axis, |point| point.low_bytes > half_bytes);
+    let has_fallen = points[risen].end_bytes <= half_bytes;
+    work_follows && (has_fallen || risen + 1 < points.len())
+        || has_fallen && steps(first) == steps(risen) && held_share < BASE_SHARE
 }

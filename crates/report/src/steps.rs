@@ -3,6 +3,7 @@
 use gpumem_record::{Moment, Record, StepSource};
 
 use crate::blame::Frame;
+use crate::growth::MIN_REPEATS;
 use crate::site::Site;
 
 /// Something that happens once in this many repeats of another is not the step.
@@ -18,11 +19,15 @@ pub(crate) struct Position {
 
 pub(crate) fn source(record: &Record) -> Option<StepSource> {
     let [keras, gradients, calls, elements] = record.process.steps;
+    // Set-up may call a function or open a tape a few times, whatever the loop does.
+    let stands_beside = |own: u64, other: u64| {
+        own > 0 && own >= other / RARE && (own >= MIN_REPEATS as u64 || other <= MIN_REPEATS as u64)
+    };
     match () {
-        _ if gradients > 0 && gradients >= keras.max(calls) / RARE => Some(StepSource::Gradient),
+        _ if stands_beside(gradients, keras.max(calls)) => Some(StepSource::Gradient),
         _ if keras > 0 && keras >= calls / 2 => Some(StepSource::Keras),
-        _ if calls > 1 && calls >= elements / RARE => Some(StepSource::Function),
-        _ if elements > 1 => Some(StepSource::Iterator),
+        _ if stands_beside(calls, elements) => Some(StepSource::Function),
+        _ if elements > 0 => Some(StepSource::Iterator),
         _ => None,
     }
 }
@@ -45,16 +50,17 @@ pub(crate) fn unit(source: StepSource) -> &'static str {
 pub(crate) fn position(moment: &Moment, site: &Site) -> Option<Position> {
     let step = moment.steps[source(site.record)? as usize];
     let since = |at_ns: u64| at_ns.saturating_sub(step.began_ns) as f64;
-    let op = site.op().unwrap_or_default();
-    let in_gradient =
-        |frame| matches!(frame, Frame::Python(frame) if frame.function == "imperative_grad");
-    let is_backward = op.contains("gradient_tape/")
-        || op.contains("gradients/")
-        || site.frames().any(in_gradient);
     (step.number > 0).then(|| Position {
         step: step.number,
         share: (step.ended_ns > step.began_ns)
             .then(|| (since(moment.at_ns) / since(step.ended_ns)).min(1.0)),
-        pass: is_backward.then_some("backward").or(moment.is_taping.then_some("forward")),
+        pass: is_backward(site).then_some("backward").or(moment.is_taping.then_some("forward")),
     })
+}
+
+pub(crate) fn is_backward(site: &Site) -> bool {
+    let op = site.op().unwrap_or_default();
+    let in_gradient =
+        |frame| matches!(frame, Frame::Python(frame) if frame.function == "imperative_grad");
+    op.contains("gradient_tape/") || op.contains("gradients/") || site.frames().any(in_gradient)
 }

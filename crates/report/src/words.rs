@@ -106,6 +106,18 @@ pub(crate) fn fit(text: &str, columns: usize) -> String {
     text.chars().take_while(fits).chain(ELLIPSIS.chars()).collect()
 }
 
+/// Breaks text into lines at its spaces.
+pub(crate) fn wrap(text: &str, columns: usize) -> Vec<String> {
+    let mut lines = Vec::<String>::new();
+    for word in text.split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.width() + word.width() < columns => *line += &format!(" {word}"),
+            _ => lines.push(word.into()),
+        }
+    }
+    lines
+}
+
 /// Cuts the start off an op's name that is longer than `columns`.
 pub(crate) fn fit_end(name: &str, columns: usize) -> String {
     let reversed = |text: &str| text.chars().rev().collect::<String>();

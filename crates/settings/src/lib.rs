@@ -69,6 +69,8 @@ pub struct Settings {
     pub pool: PoolMode,
     pub pool_headroom_bytes: u64,
     pub trim: bool,
+    pub user_packages: Vec<String>,
+    pub library_packages: Vec<String>,
     suppress: Option<PathBuf>,
     log: Targets,
     /// Misspelt names, and settings that are unlikely to be meant.
@@ -103,6 +105,8 @@ impl Default for Settings {
             pool: PoolMode::Off,
             pool_headroom_bytes: 256 << 20,
             trim: false,
+            user_packages: Vec::new(),
+            library_packages: Vec::new(),
             suppress: None,
             log: Targets::new().with_default(Level::WARN),
             warnings: Vec::new(),
@@ -189,6 +193,12 @@ mod tests {
     }
 
     #[test]
+    fn packages_are_read_as_pip_or_import_spells_them() {
+        let settings = read("GPUMEM_USER_PACKAGES", " my-lab, PIL;tools\r").unwrap();
+        assert_eq!(settings.user_packages, ["my_lab", "PIL", "tools"]);
+    }
+
+    #[test]
     fn switches_have_several_spellings() {
         for on in ["1", "ON", "True", "yes"] {
             assert_eq!(read("GPUMEM_POOL", on).unwrap().pool, PoolMode::On);
@@ -208,6 +218,7 @@ mod tests {
             ("GPUMEM_TRACK", "gpu\n\x1b[2J"),
             ("GPUMEM_SAMPLE", "often"),
             ("GPUMEM_POOL", "maybe"),
+            ("GPUMEM_USER_PACKAGES", "/opt/lab"),
             ("GPUMEM_ON_LIMIT", "die"),
             ("GPUMEM_LOG", "gpumem=loud"),
             ("GPUMEM_HOST_LIMIT", "4096"),

@@ -93,6 +93,18 @@ pub const VARIABLES: &[Variable] = &[
         },
     },
     Variable {
+        name: "GPUMEM_USER_PACKAGES",
+        help: "Installed packages that are your own code, so that their lines can be blamed",
+        example: "my_trainer,my_models",
+        reader: |settings, value| packages(value).map(|names| settings.user_packages = names),
+    },
+    Variable {
+        name: "GPUMEM_LIBRARY_PACKAGES",
+        help: "Packages that are not your own code, so that their callers are blamed",
+        example: "third_party",
+        reader: |settings, value| packages(value).map(|names| settings.library_packages = names),
+    },
+    Variable {
         name: DEVICE_LIMIT,
         help: "Cap on GPU memory: `8GiB`, `50%` or `0=8GiB,1=4GiB`",
         example: "8GiB",
@@ -200,6 +212,16 @@ fn switch(word: &str) -> Result<bool, String> {
         "1" | "on" | "true" | "yes" => Ok(true),
         "0" | "off" | "false" | "no" => Ok(false),
         _ => Err("expected on or off".into()),
+    }
+}
+
+fn packages(value: &OsStr) -> Result<Vec<String>, String> {
+    let text = value.to_string_lossy().replace('-', "_");
+    let names = text.split(|c: char| matches!(c, ',' | ';' | ':') || c.is_whitespace());
+    let names: Vec<String> = names.filter(|name| !name.is_empty()).map(Into::into).collect();
+    match names.iter().all(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_')) {
+        true => Ok(names),
+        false => Err("expected the names of top-level packages, as import spells them".into()),
     }
 }
 

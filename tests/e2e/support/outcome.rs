@@ -150,17 +150,25 @@ impl Outcome {
     pub fn assert_advises(&self, words: &str) {
         let top = self.findings().remove(0);
         let advice = text(&top["advice"]);
-        assert!(advice.contains(words) && self.stderr.contains(advice), "{}", self.stderr);
+        assert!(
+            !words.is_empty() && advice.contains(words) && self.stderr.contains(advice),
+            "{}",
+            self.stderr
+        );
     }
 
-    /// Checks that a device's parts make its size, and that the host's make a resident set.
+    /// Checks the parts against figures that they were not made from. A device's tensors reach
+    /// their own peak, and on the host little is left that no part explains.
     #[track_caller]
-    pub fn assert_parts_add_up(&self) {
+    pub fn assert_parts_are_measured(&self) {
         for space in self.json()["spaces"].as_array().unwrap() {
-            let sum: u64 = space["parts"].as_object().unwrap().values().map(number).sum();
+            let part = |name: &str| space["parts"][name].as_u64().unwrap_or(0);
+            let [peak, reserved] =
+                ["peak_live_bytes", "peak_reserved_bytes"].map(|key| number(&space[key]));
+            let live = part("tensors") + part("other_libraries");
             match text(&space["space"]) {
-                "device" => assert_eq!(sum, number(&space["capacity_bytes"]), "{space}"),
-                _ => assert!((1..=number(&space["peak_reserved_bytes"])).contains(&sum), "{space}"),
+                "host" => assert!(part("other") < (256 << 20).min(reserved / 3), "{space}"),
+                _ => assert!(live <= peak && live >= peak * 9 / 10, "{space}"),
             }
         }
     }

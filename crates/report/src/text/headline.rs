@@ -2,6 +2,8 @@
 
 use gpumem_record::{Bound, Space};
 
+use super::pace::Pace;
+use crate::doubt::Doubt;
 use crate::failure::Cause;
 use crate::finding::{Detail, Finding};
 use crate::words::{self, count, size};
@@ -10,9 +12,8 @@ use crate::{Report, Verdict, fate, steps};
 impl Report<'_> {
     pub fn headline(&self) -> String {
         let Some(top) = self.findings.first() else {
-            if self.verdict == Verdict::Inconclusive {
-                return "gpumem: INCONCLUSIVE  the run was too short to tell: it repeated no work"
-                    .into();
+            if let Some(doubt) = &self.doubt {
+                return format!("gpumem: INCONCLUSIVE  {}", reason(doubt));
             }
             let steps = self.records.iter().filter_map(|record| steps::count(record)).max();
             let over = steps.map(|steps| format!(", over {}", count(steps as f64, "step")));
@@ -31,7 +32,8 @@ impl Report<'_> {
         match (&top.detail, top.kind) {
             (Detail::Shortage(shortage), _) if shortage.failure.is_kill => {
                 let of = shortage.budget_bytes.map(|bytes| format!(" of {}", size(bytes as f64)));
-                let (phrase, bytes) = (fate::phrase(&top.record.process), size(top.bytes as f64));
+                let (phrase, bytes) =
+                    (fate::phrase(top.record.process.fate), size(top.bytes as f64));
                 format!(
                     "gpumem: OUT-OF-MEMORY  the process {phrase} at {bytes}{}",
                     of.unwrap_or_default()
@@ -72,16 +74,21 @@ impl Report<'_> {
 
     pub(super) fn forecast(&self, top: &Finding, about: &str) -> Option<String> {
         let outlook = self.outlook(top);
-        let per_step = outlook.rate.bytes_per_step.map(|rate| (rate, "step"));
-        let (rate, unit) =
-            per_step.or(outlook.rate.bytes_per_minute.map(|rate| (rate, "minute")))?;
+        let (in_work, in_time) = (Pace::in_work(&outlook.rate), Pace::in_time(&outlook.rate));
         let subject = match top.space {
             Space::Host => "the host".into(),
             Space::Pinned => "pinned memory".into(),
             space => words::space(space),
         };
-        let mut text = format!("{subject} gains {about}{} a {unit}", size(rate));
-        if let Some(((_, bound), seconds)) = outlook.room.zip(outlook.seconds_left()) {
+        let mut text = format!("{subject} gains {about}{}", in_work.or(in_time)?.text());
+        let units = in_work
+            .and_then(|pace| Some(count(words::rough(outlook.left(Some(pace.bytes))?), pace.unit)));
+        let time = in_time.and(outlook.seconds_left()).map(words::duration);
+        let left = match (units, time) {
+            (Some(units), Some(time)) => Some(format!("{units} ({time})")),
+            (units, time) => units.or(time),
+        };
+        if let Some(((_, bound), left)) = outlook.room.zip(left) {
             let what = match bound {
                 Bound::Device => "",
                 Bound::Cgroup => "cgroup ",
@@ -89,14 +96,34 @@ impl Report<'_> {
                 Bound::Ulimit => "ulimit ",
                 Bound::Limit => "limit ",
             };
-            let time = words::duration(seconds);
-            text += &match outlook.steps_left() {
-                Some(steps) => {
-                    format!("; {what}full in about {} ({time})", count(words::rough(steps), "step"))
-                }
-                None => format!("; {what}full in about {time}"),
-            };
+            text += &format!("; {what}full in about {left}");
         }
         Some(text)
+    }
+}
+
+fn reason(doubt: &Doubt) -> String {
+    match doubt {
+        Doubt::Crashed { status } => {
+            format!("the program exited with status {status} before it had done its work")
+        }
+        Doubt::Unsettled(held) => format!(
+            "{} {} came after warm-up, and was held to the end",
+            size(held.bytes as f64),
+            words::in_space(held.space)
+        ),
+        Doubt::FewSteps(steps) => {
+            format!("the run was too short to tell: it took {}", count(*steps as f64, "step"))
+        }
+        Doubt::NoRepeatedWork => "the run was too short to tell: it repeated no work".into(),
+    }
+}
+
+/// The run that would settle a doubt.
+pub(crate) fn next_run(doubt: &Doubt) -> &'static str {
+    match doubt {
+        Doubt::Crashed { .. } => "Fix the program's error, and run it again.",
+        Doubt::Unsettled(_) => "Run it for twice as long, and for at least four epochs or repeats.",
+        Doubt::FewSteps(_) | Doubt::NoRepeatedWork => "Run it for at least 20 steps or repeats.",
     }
 }

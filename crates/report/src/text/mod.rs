@@ -1,6 +1,8 @@
 //! The report for a terminal: the answer first, in at most 30 lines of 100 columns.
 
+mod advice;
 mod headline;
+mod pace;
 mod paragraph;
 mod ranks;
 mod table;
@@ -8,7 +10,12 @@ mod warning;
 
 use std::path::Path;
 
+pub(crate) use advice::sentence;
+pub(crate) use headline::next_run;
+pub(crate) use ranks::clause;
+
 use crate::Report;
+use crate::doubt::Doubt;
 use crate::words::{self, count};
 
 const MAX_LINES: usize = 30;
@@ -41,6 +48,7 @@ impl Report<'_> {
 
         let mut lines = vec![self.headline()];
         lines.extend(self.rank_verdict());
+        lines.extend(self.doubt_lines());
         let mut shown = 0;
         for (rank, finding) in self.findings.iter().take(MAX_FINDINGS).enumerate() {
             let paragraph = paragraph::lines(rank + 1, finding);
@@ -56,8 +64,10 @@ impl Report<'_> {
                 count((self.findings.len() - shown) as f64, "more finding")
             ));
         }
-        lines.truncate(MAX_LINES.saturating_sub(closing.len()).max(1));
-        lines.extend(closing);
+        // The first finding is never cut, so the tables make way for it.
+        let room = MAX_LINES.saturating_sub(lines.len() + hint.iter().len());
+        let (tables, last) = closing.split_at(closing.len() - hint.iter().len());
+        lines.extend(tables.iter().take(room).chain(last).cloned());
         // The hint is there to be copied, so it is never cut.
         let fitted = |line: &String| {
             let columns = if hint.as_ref() == Some(line) { usize::MAX } else { COLUMNS };
@@ -70,16 +80,28 @@ impl Report<'_> {
     pub fn to_prose(&self) -> Prose {
         let findings = self.findings.iter().enumerate();
         let findings = findings.map(|(rank, own)| paragraph::lines(rank + 1, own).split_off(1));
+        let doubt = self.doubt.as_ref().map(|_| self.doubt_lines().split_off(1));
         Prose {
             headline: self.headline(),
             ranks: self.rank_verdict(),
-            findings: findings.collect(),
+            findings: findings.chain(doubt).collect(),
             tables: [self.rank_table(), self.table()]
                 .into_iter()
                 .filter(|own| !own.is_empty())
                 .collect(),
             notes: self.notes.iter().cloned().chain(self.general_notes()).collect(),
         }
+    }
+
+    /// What an inconclusive run holds, and the run that would settle it.
+    fn doubt_lines(&self) -> Vec<String> {
+        let Some(doubt) = &self.doubt else { return Vec::new() };
+        let mut lines = match doubt {
+            Doubt::Unsettled(finding) => paragraph::lines(1, finding),
+            _ => vec![String::new()],
+        };
+        lines.push(format!("   to settle it: {}", next_run(doubt)));
+        lines
     }
 
     fn general_notes(&self) -> Vec<String> {

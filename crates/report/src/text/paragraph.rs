@@ -2,13 +2,15 @@
 
 use gpumem_record::{FilePath, Moment, Stage, Tensor};
 
+use super::advice;
+use super::pace::Pace;
 use crate::blame::{Frame, Owner};
 use crate::failure::Shortage;
 use crate::finding::{self, Detail, Finding, Share, Verdict};
 use crate::parts::Part;
-use crate::site::{self, Site};
+use crate::site::Site;
 use crate::words::{self, count, size};
-use crate::{advice, pipeline, steps};
+use crate::{cure, pipeline, steps};
 
 const INDENT: &str = "   ";
 const NAME_COLUMNS: usize = 56;
@@ -28,7 +30,8 @@ pub(super) fn lines(rank: usize, finding: &Finding) -> Vec<String> {
                 || site.is_inferred
                 || site.totals.peak_bytes >= finding.bytes / TYPICAL_PART;
             body.extend(maker(site).filter(|_| is_typical && !is_shortage));
-            body.extend(context(site));
+            body.extend(site.callback().map(|own| format!("in the callback {}", place(own))));
+            body.extend(context(finding, site));
         }
         None => body.push("no allocation call is to blame".into()),
     }
@@ -42,7 +45,10 @@ pub(super) fn lines(rank: usize, finding: &Finding) -> Vec<String> {
         }
         _ => {}
     }
-    body.extend(advice::on(finding).map(|advice| format!("advice: {advice}")));
+    if let Some(cure) = cure::of(finding) {
+        let advice = format!("advice: {}", advice::sentence(cure));
+        body.extend(words::wrap(&advice, super::COLUMNS - INDENT.len()));
+    }
     let head = [String::new(), format!("{rank}. {}", summary(finding))];
     head.into_iter().chain(body.into_iter().map(|line| format!("{INDENT}{line}"))).collect()
 }
@@ -57,6 +63,7 @@ fn summary(finding: &Finding) -> String {
         (Some(Part::Driver), _) => "in the driver's own figure".into(),
         (Some(Part::Other), _) => "outside the heap and mappings".into(),
         (Some(part), _) => part.name().into(),
+        (None, _) if finding.is_resident => "in pages that are written for the first time".into(),
         (None, site) => format!("{mark}{}", blocks(site, finding.blocks)),
     };
     let mut text = match (finding.kind, &finding.detail) {
@@ -73,7 +80,7 @@ fn summary(finding: &Finding) -> String {
             )
         }
         (_, Detail::Retained { live_bytes }) => {
-            let rate = finding.rate.bytes_per_minute.map(|_| format!(", {}", rising(finding)));
+            let rate = rising(finding).map(|rate| format!(", {rate}"));
             format!(
                 "~{bytes} {space}, {what}, beside {} live{}",
                 size(*live_bytes as f64),
@@ -82,7 +89,11 @@ fn summary(finding: &Finding) -> String {
         }
         (Verdict::Spike, _) => format!("+{bytes}{error} {space} at the peak, {what}"),
         (Verdict::Leaked, _) => format!("{bytes}{error} {space}, {what}, never freed"),
-        _ => format!("+{bytes}{error} {space}, {what}, {}", rising(finding)),
+        (Verdict::Inconclusive, _) => format!("+{bytes}{error} {space}, {what}"),
+        _ => {
+            let rate = rising(finding).unwrap_or("still rising".into());
+            format!("+{bytes}{error} {space}, {what}, {rate}")
+        }
     };
     if let ([_, ..], Some(rank)) = (&finding.ranks[..], finding.rank()) {
         text += &format!(", in rank {rank}");
@@ -97,13 +108,10 @@ fn summary(finding: &Finding) -> String {
     text
 }
 
-fn rising(finding: &Finding) -> String {
-    let rates = [(finding.rate.bytes_per_step, "step"), (finding.rate.bytes_per_minute, "minute")];
-    let rates: Vec<_> = rates
-        .iter()
-        .filter_map(|(rate, unit)| Some(format!("{} a {unit}", size((*rate)?))))
-        .collect();
-    if rates.is_empty() { "still rising".into() } else { rates.join(", ") }
+fn rising(finding: &Finding) -> Option<String> {
+    let paces = [Pace::in_work(&finding.rate), Pace::in_time(&finding.rate)];
+    let paces: Vec<_> = paces.into_iter().flatten().map(Pace::text).collect();
+    (!paces.is_empty()).then(|| paces.join(", "))
 }
 
 fn blocks(site: Option<&Site>, blocks: f64) -> String {
@@ -115,9 +123,11 @@ fn blocks(site: Option<&Site>, blocks: f64) -> String {
 pub(super) fn line_of(site: &Site, is_inferred: bool) -> String {
     let Some(blamed) = site.blamed else { return "at a callsite whose stack is unknown".into() };
     let mark = if site.is_inferred || is_inferred { " (inferred)" } else { "" };
+    let folders = site.file.and_then(|file| file.strip_suffix(blamed.place()?.0.name()));
+    let folders = words::fit_end(&String::from_utf8_lossy(folders.unwrap_or_default()), OP_COLUMNS);
     format!(
         "{:<30} {}",
-        format!("{}{mark} ", place(blamed)),
+        format!("{folders}{}{mark} ", place(blamed)),
         site.source(blamed).unwrap_or_default()
     )
 }
@@ -130,7 +140,7 @@ fn maker(site: &Site) -> Option<String> {
     };
     let entry =
         || site.frames().take_while(|frame| frame.culprit() != site.culprit()).find(is_telling);
-    let by_op = op(site, site.tensor.as_ref()).map(|op| format!("allocated by {op}"));
+    let by_op = op(site, site.tensor()).map(|op| format!("allocated by {op}"));
     by_op.or_else(|| {
         let (lead, entry) = ("allocated here through", entry()?);
         let whole = Some(format!("{lead} {}", place(entry)))
@@ -142,7 +152,7 @@ fn maker(site: &Site) -> Option<String> {
 }
 
 /// The pipeline's stages, or the line that called the blamed one.
-fn context(site: &Site) -> Option<String> {
+fn context(finding: &Finding, site: &Site) -> Option<String> {
     if let Some(maker) = site.made_by {
         let keeper = site.kept_by.filter(|keeper| *keeper != maker).map(|keeper| {
             format!(", and kept by the {} above", pipeline::family(site.record.label(keeper.op)))
@@ -153,10 +163,7 @@ fn context(site: &Site) -> Option<String> {
             keeper.unwrap_or_default()
         ));
     }
-    let is_blamed = |frame: &Frame| frame.culprit() == site.culprit();
-    let mut outside =
-        site.frames().skip_while(|frame| !is_blamed(frame)).filter(|frame| !is_blamed(frame));
-    let caller = outside.find(|frame| frame.is_users() && frame.function() != "_start")?;
+    let caller = finding.caller()?;
     // The line that calls `main` tells nothing.
     (site.blamed?.function() != "main").then(|| format!("called from {}", place(caller)))
 }
@@ -171,7 +178,7 @@ fn op(site: &Site, tensor: Option<&Tensor>) -> Option<String> {
     };
     if let Some(tensor) = tensor {
         let sides: Vec<_> = tensor.shape.iter().map(u64::to_string).collect();
-        text += &format!(", {}[{}]", site::dtype_name(tensor), sides.join(","));
+        text += &format!(", {}[{}]", tensor.dtype_name(), sides.join(","));
     }
     if let Some(defined) = site.defined_at().filter(|frame| frame.culprit() != site.culprit()) {
         let mark = if site.definition_is_inferred { " (inferred)" } else { "" };
@@ -190,7 +197,7 @@ fn stage(site: &Site, stage: &Stage) -> String {
 fn failure(finding: &Finding, shortage: &Shortage) -> Vec<String> {
     let Shortage { failure, requester, .. } = shortage;
     let mut lines = Vec::new();
-    let asker = op(requester, failure.tensor.as_ref()).map(|op| format!(" by {op}"));
+    let asker = op(requester, shortage.tensor()).map(|op| format!(" by {op}"));
     let elsewhere = requester.blamed.filter(|_| requester.culprit() != finding.culprit());
     let at = elsewhere.map(|frame| format!(" at {}", file_and_line(frame)));
     if (at.is_some() || asker.is_some()) && !failure.is_kill {

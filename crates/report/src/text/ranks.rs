@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::Report;
-use crate::ranks::{self, Member};
+use gpumem_record::{Memory, Place, Symptom};
+
+use crate::ranks::{self, Difference, Member};
 use crate::words::{self, count, size};
+use crate::{Report, fate};
 
 const MAX_ROWS: usize = 3;
 const HOST_COLUMNS: usize = 24;
@@ -28,7 +30,7 @@ impl Report<'_> {
         let index = first.rank.index;
         vec![
             format!("Of {all}, rank {index}{task}{host} differs{}:", more.unwrap_or_default()),
-            format!("   {}", first.differences[0]),
+            format!("   {}", clause(&first.differences[0])),
         ]
     }
 
@@ -44,6 +46,29 @@ impl Report<'_> {
         lines.extend(shown.iter().map(|&member| describe(&[member])));
         lines.extend((!rest.is_empty()).then(|| describe(&rest)));
         lines
+    }
+}
+
+pub(crate) fn clause(difference: &Difference) -> String {
+    match difference {
+        Difference::Finding(Symptom { kind, memory, place }) => {
+            let memory = match memory {
+                Memory::Gpu => "on the GPU",
+                Memory::Pinned => "of pinned memory",
+                Memory::Host => "on the host",
+            };
+            match place {
+                Place::Line(line) => format!("{kind} {memory}, at {line}"),
+                Place::Part(part) => format!("{kind} {memory}, in {part}"),
+                Place::Unknown => format!("{kind} {memory}"),
+            }
+        }
+        Difference::Ending(fate) => format!("it {}", fate::phrase(*fate)),
+        &Difference::Peak { is_on_gpu, bytes, usual_bytes } => {
+            let name = if is_on_gpu { "peak on the GPU" } else { "peak RSS" };
+            let [own, usual] = [bytes, usual_bytes].map(|bytes| size(bytes as f64));
+            format!("its {name} is {own}, where {usual} is usual")
+        }
     }
 }
 

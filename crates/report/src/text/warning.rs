@@ -2,15 +2,14 @@
 
 use super::{COLUMNS, paragraph};
 use crate::finding::Finding;
+use crate::growth::MIN_REPEATS;
+use crate::rate::Rate;
 use crate::{Report, Verdict, words};
 
 /// It comes once the room that is left is at most this many times the growth so far.
 const ROOM_FACTOR: f64 = 3.0;
-/// A rise must have lasted for this many steps or, outside a training loop, for this long.
-const MIN_STEPS: u64 = 8;
-const MIN_MINUTES: f64 = 1.0 / 60.0;
-/// No single pass lasts this long.
-const PASS_MINUTES: f64 = 1.0;
+/// Until it ends, the first pass through a deep model looks like a leak. None lasts this long.
+const PASS_SECONDS: f64 = 60.0;
 
 impl Report<'_> {
     pub fn early_warning(&self) -> Option<String> {
@@ -19,8 +18,7 @@ impl Report<'_> {
             let alike = growing().filter(|other| other.shares_room_with(finding));
             let (bytes, outlook) =
                 (alike.map(|own| own.bytes as f64).sum::<f64>(), self.outlook(finding));
-            let room = outlook.room.filter(|_| outlook.seconds_left().is_some());
-            room.is_some_and(|(room_bytes, _)| room_bytes as f64 <= ROOM_FACTOR * bytes)
+            outlook.room.is_some_and(|(room_bytes, _)| room_bytes as f64 <= ROOM_FACTOR * bytes)
         };
         let finding = growing().filter(|finding| has_lasted(finding)).find(is_near)?;
         let forecast = self.forecast(finding, if finding.variance > 0.0 { "~" } else { "" })?;
@@ -33,17 +31,10 @@ impl Report<'_> {
     }
 }
 
-/// Until it ends, the first pass through a deep model looks like a leak.
 fn has_lasted(finding: &Finding) -> bool {
-    let lasts = |rate: Option<f64>, least: f64| {
-        rate.is_some_and(|rate| finding.bytes as f64 >= rate * least)
-    };
     let steps = finding.record.process.steps.into_iter().max().unwrap_or(0);
     let is_tensor = finding.site().is_some_and(|site| site.stack.tags.kind.is_tensor());
-    let may_be_a_pass = is_tensor && (1..MIN_STEPS).contains(&steps);
-    lasts(finding.rate.bytes_per_step, MIN_STEPS as f64)
-        || lasts(
-            finding.rate.bytes_per_minute,
-            if may_be_a_pass { PASS_MINUTES } else { MIN_MINUTES },
-        )
+    let may_be_a_pass = is_tensor && (1..MIN_REPEATS as u64).contains(&steps);
+    let Rate { bytes_per_step, bytes_per_minute, seconds, .. } = finding.rate;
+    bytes_per_step.or(bytes_per_minute).is_some() && (!may_be_a_pass || seconds >= PASS_SECONDS)
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::blame::Frame;
 use crate::series::Series;
 use crate::site::Site;
-use crate::{Report, lines, words};
+use crate::{Report, words};
 
 #[derive(Default)]
 pub struct Stacks {
@@ -154,8 +154,7 @@ impl Report<'_> {
                 calls.extend(headings.map(|name| stacks.word(CallKind::Heading, name)));
                 calls.reverse();
                 let series = Series::sum(record.periods.len(), [site.history.as_slice()]);
-                let growth =
-                    if site.stack.warm_up { 0 } else { lines::growth_bytes(subject, &series) };
+                let growth = if site.stack.warm_up { 0 } else { subject.gained_bytes(&series) };
                 let bytes =
                     [growth, site.at_peak_bytes, site.totals.live_bytes, site.totals.total_bytes];
                 stacks.samples.push(Sample { space: site.space, rank, calls, bytes });

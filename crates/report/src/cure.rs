@@ -1,0 +1,211 @@
+//! What to change, where the evidence for one cause explains most of a finding's bytes.
+
+use gpumem_record::{KERAS_STEP_FUNCTIONS, Space, Tape, Trace};
+use serde::Serialize;
+
+use crate::blame::{Culprit, Frame};
+use crate::failure::{Cause, Setting, Shortage};
+use crate::finding::{Detail, Finding, Verdict};
+use crate::growth::MIN_REPEATS;
+use crate::parts::Part;
+use crate::purpose::Purpose;
+use crate::site::Site;
+use crate::{pipeline, steps};
+
+/// Parts of the names of the functions that make Python's numbers from an array's.
+const NUMBER_MAKERS: &[&str] = &["PyFloat_From", "PyLong_From", "tolist", "ToList", "PyList_New"];
+const KERAS: &[&str] = &["keras", "tf_keras"];
+
+/// The JSON report has its name.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(tag = "cure", rename_all = "kebab-case")]
+pub(crate) enum Cure<'a> {
+    DatasetCache,
+    ShuffleBuffer,
+    PrefetchBuffer,
+    Interleave,
+    ReadBuffer,
+    ParallelCalls,
+    Window,
+    PyFunction,
+    ModelsInLoop,
+    Retracing {
+        #[serde(skip)]
+        function: &'a str,
+        #[serde(skip)]
+        count: u64,
+    },
+    DatasetInLoop,
+    OpsInLoop,
+    PredictOutputs,
+    GradientTape,
+    KeptTensors,
+    PythonNumbers,
+    PreallocatedArray,
+    WholeArray,
+    SmallerBatch,
+    Pool,
+    PoolHeadroom,
+    MemoryLimit,
+    FewerSizes,
+    Trim,
+    TrimSooner,
+    ReleaseThreshold,
+}
+
+pub(crate) fn of<'a>(finding: &Finding<'a>) -> Option<Cure<'a>> {
+    let rises = matches!(finding.kind, Verdict::Growing);
+    match (&finding.detail, finding.part) {
+        (Detail::Shortage(shortage), _) => of_shortage(finding, shortage),
+        (_, Some(Part::FreedButKept)) => Some(if finding.record.coverage.trimmed_bytes > 0 {
+            Cure::TrimSooner
+        } else {
+            Cure::Trim
+        }),
+        (_, Some(Part::FreeInPool)) => Some(Cure::ReleaseThreshold),
+        _ if finding.kind == Verdict::Inconclusive => None,
+        _ if finding.is_resident => Some(Cure::PreallocatedArray),
+        _ if rises => of_most(&finding.sites, 0, of_growth),
+        _ => of_most(&finding.sites, 0, of_bulk),
+    }
+}
+
+fn of_shortage<'a>(finding: &Finding<'a>, shortage: &Shortage<'a>) -> Option<Cure<'a>> {
+    let Shortage { failure, requester, .. } = shortage;
+    let held = finding.shares.iter().flat_map(|share| share.sites.iter().copied());
+    let asked = (!failure.is_kill).then(|| requester.weighing(failure.bytes));
+    let (sites, in_step) =
+        (Vec::from_iter(held.chain(asked)), steps::position(&failure.moment, requester));
+    let of_site = |site: &Site<'a>| {
+        let is_requester = std::ptr::eq(site.callsite(), requester.callsite());
+        let tensor = if is_requester { shortage.tensor().or(site.tensor()) } else { site.tensor() };
+        // A first side of one leaves no batch to shrink.
+        let has_batch = tensor.is_some_and(|own| own.shape.len() > 1 && own.shape[0] > 1);
+        let is_activation = has_batch && in_step.is_some() && is_forward_op(site);
+        of_bulk(site).or(is_activation.then_some(Cure::SmallerBatch))
+    };
+    let listed_bytes = finding.shares.iter().map(|own| own.bytes).fold(0, u64::saturating_add);
+    let unlisted_bytes = shortage.judged_bytes.saturating_sub(listed_bytes);
+    let by_evidence = || of_most(&sites, unlisted_bytes, of_site);
+    match (shortage.cause, shortage.setting) {
+        (Cause::Growth, _) if finding.is_resident => Some(Cure::PreallocatedArray),
+        (Cause::Growth, _) => of_most(&finding.sites, 0, of_growth),
+        _ if shortage.pool_would_fit() == Some(true) => Some(Cure::Pool),
+        (_, Some(Setting::Headroom)) => Some(Cure::PoolHeadroom),
+        _ if by_evidence() == Some(Cure::WholeArray) => Some(Cure::WholeArray),
+        (_, Some(Setting::MemoryLimit)) | (Cause::NeverClaimed, _) => Some(Cure::MemoryLimit),
+        (Cause::Fragmentation, _) => Some(Cure::FewerSizes),
+        (Cause::TooLarge, _) => by_evidence(),
+    }
+}
+
+/// The cure of the callsites that make up more than half of the bytes, if one cure has that many.
+fn of_most<'a>(
+    sites: &[Site<'a>],
+    other_bytes: u64,
+    cure: impl Fn(&Site<'a>) -> Option<Cure<'a>>,
+) -> Option<Cure<'a>> {
+    let weighed = sites.iter().filter(|site| site.bytes > 0);
+    let cures: Vec<_> = weighed.map(|site| (cure(site), site.bytes as f64)).collect();
+    let all_bytes = other_bytes as f64 + cures.iter().map(|own| own.1).sum::<f64>();
+    let mut kinds = Vec::new();
+    for cure in cures.iter().filter_map(|own| own.0) {
+        kinds.extend((!kinds.contains(&cure)).then_some(cure));
+    }
+    let bytes = |cure| cures.iter().filter(|own| own.0 == Some(cure)).map(|own| own.1).sum::<f64>();
+    kinds.into_iter().find(|&cure| 2.0 * bytes(cure) > all_bytes)
+}
+
+/// Why a callsite holds much at once.
+fn of_bulk<'a>(site: &Site<'a>) -> Option<Cure<'a>> {
+    if let Some(stage) = site.kept_by {
+        return Some(match pipeline::family(site.record.label(stage.op)) {
+            "Cache" => Cure::DatasetCache,
+            "Shuffle" => Cure::ShuffleBuffer,
+            "Prefetch" => Cure::PrefetchBuffer,
+            "Interleave" => Cure::Interleave,
+            "Window" | "GroupByWindow" => Cure::Window,
+            "Map" | "Batch" => Cure::ParallelCalls,
+            _ => Cure::ReadBuffer,
+        });
+    }
+    let is_copied_in = site.op() == Some("_EagerConst") || site.is_inside(&["constant_op.py"], &[]);
+    match site.space {
+        Space::Host => site.passes_through(NUMBER_MAKERS).then_some(Cure::PythonNumbers),
+        _ => (is_copied_in && site.is_inside(&["data"], &[])).then_some(Cure::WholeArray),
+    }
+}
+
+/// Why a callsite holds more and more.
+fn of_growth<'a>(site: &Site<'a>) -> Option<Cure<'a>> {
+    if site.is_inside(&["script_ops.py"], &[]) && site.kept_by.is_none() && site.made_by.is_none() {
+        return Some(Cure::PyFunction);
+    }
+    match site.purpose() {
+        Purpose::FrameworkSetUp => of_set_up(site),
+        Purpose::Data if site.stack.tags.kind.is_tensor() => of_tensors(site),
+        _ => of_bulk(site),
+    }
+}
+
+fn of_set_up<'a>(site: &Site<'a>) -> Option<Cure<'a>> {
+    let record = site.record;
+    let is_here = |line| Frame::Python(&record.python_frames[&line]).culprit() == site.culprit();
+    let is_at_line =
+        |trace: &&Trace| trace.line.map_or(site.culprit() == Culprit::Unknown, is_here);
+    let often = record.traces.iter().filter(|trace| trace.count >= MIN_REPEATS as u64 - 1);
+    let traces =
+        || often.clone().filter(is_at_line).map(|own| (record.label(own.function), own.count));
+    // Keras makes these once for each model that it compiles.
+    let is_keras_step =
+        |(name, _): (&str, u64)| KERAS_STEP_FUNCTIONS.iter().any(|step| name.starts_with(step));
+    if record.graph_extensions.iter().any(|own| is_here(own.line)) {
+        return Some(Cure::OpsInLoop);
+    }
+    if site.builds_model() || traces().any(is_keras_step) && site.is_inside(KERAS, &[]) {
+        return builds_models(site).then_some(Cure::ModelsInLoop);
+    }
+    let (function, count) = traces().max_by_key(|&(_, count)| count)?;
+    match function.starts_with("Dataset_") {
+        // Keras builds a dataset at each call that is given arrays.
+        true => (!site.is_inside(KERAS, &[])).then_some(Cure::DatasetInLoop),
+        false => site.is_inside(&["eager"], &[]).then_some(Cure::Retracing { function, count }),
+    }
+}
+
+/// Whether layers were still being made late in the run. Otherwise one model is being retraced.
+fn builds_models(site: &Site) -> bool {
+    let record = site.record;
+    let is_late = |own: &&gpumem_record::Callsite| {
+        let last = own.history.iter().rfind(|point| point.events > 0);
+        last.is_some_and(|point| 2 * usize::from(point.period) >= record.periods.len())
+    };
+    let makes_layer = |id| {
+        let frame = &record.python_frames[id];
+        frame.function.starts_with("build") && Frame::Python(frame).is_frameworks()
+    };
+    let mut late = record.callsites.iter().filter(is_late);
+    site.builds_model() || late.any(|own| own.stack.python.iter().any(makes_layer))
+}
+
+fn of_tensors<'a>(site: &Site<'a>) -> Option<Cure<'a>> {
+    if site.is_inside(KERAS, &["predict"]) {
+        return site.made_by.is_none().then_some(Cure::PredictOutputs);
+    }
+    let is_one_tape = site.record.process.steps[gpumem_record::StepSource::Gradient as usize] <= 1;
+    match site.stack.tags.tape {
+        Tape::Reused => Some(Cure::GradientTape),
+        Tape::Fresh | Tape::Persistent if is_one_tape => Some(Cure::GradientTape),
+        // Either the tensor or the tape is kept.
+        Tape::Persistent => None,
+        // Keras keeps no tensors of its own accord, but a callback or a metric may.
+        _ if site.is_inside(KERAS, &["fit", "evaluate"]) => None,
+        Tape::None | Tape::Fresh => Some(Cure::KeptTensors),
+    }
+}
+
+/// Whether an op made it in the forward pass of a step, from that step's input.
+fn is_forward_op(site: &Site) -> bool {
+    let is_in_step = site.function().is_some() || site.stack.tags.tape != Tape::None;
+    is_in_step && site.made_by.is_none() && !site.builds_model() && !steps::is_backward(site)
+}
