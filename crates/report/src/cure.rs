@@ -192,6 +192,10 @@ fn of_tensors<'a>(site: &Site<'a>) -> Option<Cure<'a>> {
     if site.is_inside(KERAS, &["predict"]) {
         return site.made_by.is_none().then_some(Cure::PredictOutputs);
     }
+    // A copy of an array is no op's result, and a dataset or a graph may be what keeps it.
+    if site.is_inside(&["constant_op.py"], &[]) {
+        return None;
+    }
     let is_one_tape = site.record.process.steps[gpumem_record::StepSource::Gradient as usize] <= 1;
     match site.stack.tags.tape {
         Tape::Reused => Some(Cure::GradientTape),

@@ -6,9 +6,10 @@ use std::ops::RangeInclusive;
 
 use gpumem_record::{Caller, Gauge, Point, Space};
 
+use crate::cure;
 use crate::finding::{self, Finding, Verdict};
 use crate::group::{self, Group};
-use crate::growth::{Floor, MIN_BYTES, MUCH_BYTES, Phase};
+use crate::growth::{Floor, MIN_BYTES, MUCH_BYTES, Phase, SET_UP_SECONDS};
 use crate::parts::Part;
 use crate::purpose::Purpose;
 use crate::series::Series;
@@ -19,6 +20,24 @@ use crate::subject::Subject;
 const SHARED_FRAMES: usize = 4;
 
 pub(crate) fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
+    let mut findings = rises(subject);
+    findings.retain(|finding| !may_be_filling(finding));
+    findings
+}
+
+/// Whether a rise is too small and too brief to tell from something that will soon be full. That
+/// is so in a run that has been cut short, and of a framework's caches of kernels.
+fn may_be_filling(finding: &Finding) -> bool {
+    let is_set_up = || {
+        finding.site().is_some_and(|site| site.purpose() == Purpose::FrameworkSetUp)
+            && cure::of(finding).is_none()
+    };
+    finding.bytes < MUCH_BYTES
+        && finding.rate.seconds < SET_UP_SECONDS
+        && (!finding.record.process.has_ended || is_set_up())
+}
+
+fn rises<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
     let judge = |group: &Group<'a>| of_group(subject, group, &subject.phases);
     // A leak on TensorFlow's own threads is spread over whichever lines were running at the time.
     let is_adrift =
@@ -97,15 +116,14 @@ pub(crate) fn of_group<'a>(
 ) -> Option<Finding<'a>> {
     [Measure::Live, Measure::Resident].into_iter().find_map(|measure| {
         let series = measure.series(group).filter(|own| own.peak_bytes() >= MIN_BYTES)?;
-        let found = phases.iter().filter_map(|phase| {
+        phases.iter().find_map(|phase| {
             let growth = floor(subject, group, &series, phase, measure).growth()?;
             let finding = gain(group, measure, growth.bytes, &growth.periods)?;
             let is_real = growth.bytes >= MIN_BYTES
                 && growth.bytes as f64 > finding::error_bytes(finding.variance)
                 && !replaces_others(subject, group, &series, &growth.periods, growth.bytes);
             is_real.then(|| Finding { rate: subject.rate(&growth), ..finding })
-        });
-        found.max_by_key(|finding| finding.bytes)
+        })
     })
 }
 
@@ -120,12 +138,14 @@ pub(crate) fn unsettled<'a>(subject: &Subject<'a>) -> Option<Finding<'a>> {
             && !replaces_others(subject, group, &series, &periods, bytes);
         let finding = is_doubtful.then(|| gain(group, measure, bytes, &periods))??;
         // Addresses that were reserved and never written are not memory.
-        let written = finding.site()?.resident.iter().map(|point| point.high_bytes).max();
-        written.is_none_or(|written_bytes| written_bytes >= MUCH_BYTES).then_some(finding)
+        let untouched_bytes = subject.gauge(group.space, Gauge::Untouched).peak_bytes();
+        let is_reserve = measure == Measure::Live && !finding.site()?.resident.is_empty();
+        (!is_reserve || untouched_bytes < bytes / 2).then_some(finding)
     };
     let measures = |group| [(group, Measure::Live), (group, Measure::Resident)];
     let found = subject.groups.iter().flat_map(measures).filter_map(of_group);
-    let finding = found.max_by_key(|finding| finding.bytes)?;
+    let cut_short = (!subject.record.process.has_ended).then(|| rises(subject));
+    let finding = found.chain(cut_short.into_iter().flatten()).max_by_key(|own| own.bytes)?;
     Some(Finding { kind: Verdict::Inconclusive, ..finding })
 }
 

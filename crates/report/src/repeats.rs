@@ -5,14 +5,13 @@ use std::collections::BTreeSet;
 use gpumem_record::{Caller, Space};
 
 use crate::group::Group;
-use crate::growth::MIN_REPEATS;
+use crate::growth::{MIN_REPEATS, SET_UP_SECONDS};
 use crate::purpose::Purpose;
 use crate::site::Site;
 use crate::subject::Subject;
 
-/// NVIDIA's libraries are set up within about ten seconds, so a rise that outlasts
-/// [`MIN_REPEATS`] of these is something else.
-const NVIDIA_REPEAT_NS: u64 = 2_500_000_000;
+/// A rise that outlasts set-up spans enough of these.
+const NVIDIA_REPEAT_NS: u64 = (SET_UP_SECONDS * 1e9) as u64 / MIN_REPEATS as u64;
 
 impl Subject<'_> {
     /// For each period, whether it may belong to a later repeat than the one before it, for memory

@@ -6,9 +6,11 @@ use gpumem_record::{Gauge, Kind, Levels, Point, Space};
 
 use crate::finding::{Detail, Finding, Share, Verdict};
 use crate::group::{self, Group};
+use crate::growth::MIN_REPEATS;
 use crate::parts::Part;
 use crate::series::Series;
 use crate::site::Site;
+use crate::steps;
 use crate::subject::Subject;
 
 /// Less is not worth a change of setting.
@@ -46,12 +48,17 @@ fn in_space<'a>(subject: &Subject<'a>, space: Space) -> Option<Finding<'a>> {
     let usage = &record.spaces[&space];
     let levels = |levels: &Levels| (levels.get(gauge), levels.get(Gauge::Live));
     let late = axis.since(axis.period_at(LATE_SHARE));
-    let usual = (kept.trough_at(&late, 0.5), live.trough_at(&late, 0.5));
+    let troughs = |period: usize| (kept.0[period].low_bytes, live.0[period].low_bytes);
+    let high = Vec::from_iter((0..late.periods()).filter(|&period| is_high(&troughs(period))));
+    let lasts = high.iter().map(|&period| late.share_of(period)).sum::<f64>() >= 0.5;
+    // The last third of a run of one step is that step's frees.
+    let is_brief = steps::count(record).is_some_and(|steps| steps < MIN_REPEATS as u64);
+    let usual = high.last().filter(|_| lasts && !is_brief).map(|&period| troughs(period));
     let at_fullest = Some(levels(&usage.fullest)).filter(|_| space == Space::Host);
     let rest = usage.rest.iter();
     let rest =
         rest.filter(|rest| rest.at_ns as f64 >= LATE_SHARE * record.process.elapsed_ns as f64);
-    let moments = rest.map(|rest| levels(&rest.levels)).chain(at_fullest).chain([usual]);
+    let moments = rest.map(|rest| levels(&rest.levels)).chain(at_fullest).chain(usual);
     let (bytes, live_bytes) = moments.filter(is_high).max()?;
 
     let shares = shares(subject, space, bytes);

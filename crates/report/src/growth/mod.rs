@@ -19,6 +19,8 @@ pub(crate) const MIN_REPEATS: usize = 4;
 pub(crate) const MIN_BYTES: u64 = 8 << 20;
 /// A rise that shows no pattern, or has no line, is worth a word from this size on.
 pub(crate) const MUCH_BYTES: u64 = 64 << 20;
+/// Libraries set themselves up, and their caches fill, within about this long.
+pub(crate) const SET_UP_SECONDS: f64 = 10.0;
 /// This share of a run may go on what follows the loop. A rise that is shorter is no loop.
 const ENDING_SHARE: f64 = 0.15;
 /// The pace is compared between the halves of the whole rise, and then of ever later parts of it,
@@ -89,10 +91,13 @@ impl Floor {
                 && self.keeps_rising(bulk(&all[start..]), 1.0 - share / 2.0, noise_bytes);
             is_trend.then_some((&all[start..], share))
         })?;
+        // Of what it gained in warm-up, only so much is taken to be the leak as its pace explains.
+        let repeats = repeats(rises);
+        let paced_bytes = repeats.map_or(self.lead * sum(rises), |own| own.bytes_each);
         let head_bytes = match self.warm_up_bytes {
             _ if share < 1.0 => 0.0,
-            bytes if bytes <= 2.0 * (largest_bytes + self.lead * sum(rises)) => bytes,
-            _ => largest_bytes,
+            bytes if bytes <= 2.0 * paced_bytes + largest_bytes / 2.0 => bytes,
+            _ => paced_bytes,
         };
         // The last rise may be only a part of one, so the pace does without it if it can.
         let steady = bulk(rises);
@@ -103,7 +108,7 @@ impl Floor {
             periods: rises[0].first_period..=rises[rises.len() - 1].last_period,
             recent_periods: [recent[0].last_period, recent[recent.len() - 1].last_period],
             recent_bytes: sum(&recent[1..]),
-            repeats: repeats(rises),
+            repeats,
         })
     }
 

@@ -35,15 +35,21 @@ impl Phase {
             let lead = if steps > 0 { 0.0 } else { 1.0 / all.share_of_run - 1.0 };
             return vec![Self { lead, ..all }];
         }
-        let ends = periods.iter().scan(0, |most, period| {
-            *most = step(period).max(*most);
-            Some(*most as f64 / steps as f64)
-        });
         let first = first_with(2).unwrap_or(0);
-        vec![
-            Self { first, ends: ends.collect(), share_of_run: 1.0, lead: 1.0 / steps as f64 },
-            Self::along(&axis, after_last),
-        ]
+        let by_steps = Self { lead: 1.0 / steps as f64, ..Self::counting(periods, first, step) };
+        // A last evaluation may take more steps than the training did, but it adds no epoch.
+        let has_epochs = periods.iter().any(|period| period.epochs >= MIN_REPEATS as u64);
+        let by_epochs = has_epochs.then(|| Self::counting(periods, first, |period| period.epochs));
+        [by_steps, Self::along(&axis, after_last)].into_iter().chain(by_epochs).collect()
+    }
+
+    fn counting(periods: &[Period], first: usize, count: impl Fn(&Period) -> u64) -> Self {
+        let all = periods.iter().map(&count).max().unwrap_or(0);
+        let ends = periods.iter().scan(0, |most, period| {
+            *most = count(period).max(*most);
+            Some(*most as f64 / all as f64)
+        });
+        Self { first, ends: ends.collect(), share_of_run: 1.0, lead: 0.0 }
     }
 
     fn along(axis: &Axis, first: usize) -> Self {
