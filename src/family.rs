@@ -13,7 +13,7 @@ use gpumem_record::label;
 
 use crate::config::{self, Config};
 use crate::sys::procfs::{self, Maps};
-use crate::sys::{kernel, loader};
+use crate::sys::{kernel, loader, own_heap};
 
 const LEADS: &str = "leads";
 
@@ -63,6 +63,7 @@ impl Membership {
     fn announce(&mut self, standing: Standing) {
         if self.standing == Standing::Bystander {
             crate::process::signals::arm();
+            own_heap::enlarge_reserve();
             self.folder = self.new_folder();
             label::spell(&self.folder).for_each(|part| self.show(&part));
             let role = self.role_as(Standing::Leads);

@@ -3,6 +3,8 @@
 use std::hash::Hasher;
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gpumem_budget::{Account, Member};
 use gpumem_record::LimitState;
@@ -12,7 +14,7 @@ use crate::config;
 use crate::sys::kernel;
 use crate::sys::lock::Lock;
 use crate::sys::shared_file::SharedFile;
-use crate::sys::thread::Inside;
+use crate::sys::thread::{self, Inside};
 
 /// Part of the file's name. It changes with the table's layout or the meaning of its figures.
 const TABLE_VERSION: u32 = 1;
@@ -98,7 +100,11 @@ impl Share {
     pub fn raise(self, bytes: u64, spare_bytes: u64) -> bool {
         let ceiling_bytes = self.limit_bytes.saturating_sub(spare_bytes);
         self.group.map_or(bytes <= ceiling_bytes, |(group, account)| {
-            group.raise(account, bytes, ceiling_bytes)
+            let fits = group.raise(account, bytes, ceiling_bytes);
+            if !fits {
+                check_file();
+            }
+            fits
         })
     }
 
@@ -106,6 +112,19 @@ impl Share {
     pub fn state(self, own_bytes: u64) -> LimitState {
         let others_bytes = self.group.map(|(group, account)| group.held_by_others(account));
         LimitState { bytes: self.limit_bytes, own_bytes, others_bytes }
+    }
+}
+
+/// Says, once, if the group's file has gone. Later members would then start a group of their own.
+pub fn check_file() {
+    static SAID: AtomicBool = AtomicBool::new(false);
+    let is_due = !SAID.load(Relaxed) && !thread::current().is_mute.get();
+    let group = GROUP.try_lock().and_then(|group| (*group)?).filter(|_| is_due);
+    if group.is_some_and(|group| group.locks().is_lost()) && !SAID.swap(true, Relaxed) {
+        config::warn(
+            "the file of GPUMEM_GROUP was deleted, so this process cannot see members that join or \
+             end from now on",
+        );
     }
 }
 

@@ -110,15 +110,19 @@ impl Call {
                 },
             ),
             AskPointer => self.forward_then(|done| {
-                block_around(third)
-                    .into_iter()
-                    .for_each(|block| describe(done, block, second as u32, first))
+                if let Some(block) = block_around(third) {
+                    // SAFETY: the first argument is the place for the attribute in the second.
+                    unsafe { describe(done, block, second as u32, first) }
+                }
             }),
             AskPointers => self.forward_then(|done| {
                 for (block, index) in
                     block_around(fourth).into_iter().cycle().zip(0..first as u32 as usize)
                 {
-                    describe(done, block, done.read(1, 4 * index), done.read(2, 8 * index));
+                    // SAFETY: the two arrays list the attributes and their places.
+                    unsafe {
+                        describe(done, block, done.read(1, 4 * index), done.read(2, 8 * index))
+                    };
                 }
             }),
             Export => block_around(second).map_or_else(|| self.forward(), refuse_export),
@@ -191,22 +195,24 @@ fn refuse_peer(device: u32) -> Status {
 }
 
 /// The driver knows only the page or the slab that a block lies in.
-fn describe(done: Succeeded, block: Block, attribute: u32, place: u64) {
+///
+/// # Safety
+/// `place` is where the program asked this call to store the attribute.
+unsafe fn describe(done: Succeeded, block: Block, attribute: u32, place: u64) {
     let is_ordered = block.owner == Owner::Ordered;
-    match attribute {
-        CONTEXT if !is_ordered => {
-            done.write_at(place, block.context.map_or(0, |context| context.0))
+    let value = match attribute {
+        CONTEXT if !is_ordered => block.context.map_or(0, |context| context.0),
+        // SAFETY: the caller's contract. It is an int to some callers and a bool to others.
+        CAN_BE_EXPORTED => return unsafe { done.write_at(place, 0u8) },
+        RANGE_START => block.address,
+        RANGE_BYTES => block.bytes(),
+        POOL if is_ordered => {
+            inside(|_| driver::default_pool(block.device)).map_or(0, |pool| pool.0)
         }
-        // It is an int to some callers and a bool to others.
-        CAN_BE_EXPORTED => done.write_at(place, 0u8),
-        RANGE_START => done.write_at(place, block.address),
-        RANGE_BYTES => done.write_at(place, block.bytes()),
-        POOL if is_ordered => done.write_at(
-            place,
-            inside(|_| driver::default_pool(block.device)).map_or(0, |pool| pool.0),
-        ),
-        _ => {}
-    }
+        _ => return,
+    };
+    // SAFETY: the caller's contract. Each of these attributes is eight bytes wide.
+    unsafe { done.write_at(place, value) }
 }
 
 /// The driver would fail too, or would silently export the whole slab.

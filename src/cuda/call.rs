@@ -107,14 +107,18 @@ impl Succeeded<'_> {
     /// Replaces a figure that the call stored.
     pub(super) fn write(self, argument: usize, offset: usize, value: u64) {
         if let address @ 1.. = self.0.arguments[argument] {
-            self.write_at(address + offset as u64, value);
+            // SAFETY: the contract of `Call::new`, for an argument that the operation writes through.
+            unsafe { self.write_at(address + offset as u64, value) };
         }
     }
 
     /// Replaces what the call stored at one of the places that it was given.
-    pub(super) fn write_at<T>(self, place: u64, value: T) {
+    ///
+    /// # Safety
+    /// `place` is null, or the program gave it to this call as the place for a `T`.
+    pub(super) unsafe fn write_at<T>(self, place: u64, value: T) {
         if place != 0 {
-            // SAFETY: the caller gave this place for the original to write.
+            // SAFETY: the caller's contract.
             unsafe { (place as *mut T).write_unaligned(value) };
         }
     }

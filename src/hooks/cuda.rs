@@ -172,7 +172,18 @@ fn find_original(hook: &Hook, caller: usize) -> Option<Code> {
         Layer::Nvml => &[crate::watch::nvml::LIBRARY],
         Layer::Runtime => crate::driver::RUNTIMES,
     };
-    loader::hidden_from(caller, hook.name)
+    // Each major release of the runtime gives its symbols a version, so the loader would pass over
+    // another release's. It would not pass over an interposer's.
+    let is_runtimes = |code: &Code| {
+        // SAFETY: the loader has just found the function there.
+        let path = unsafe { loader::file_at(code.get()) }.map(CStr::to_string_lossy);
+        path.is_some_and(|path| {
+            path.rsplit('/').next().is_some_and(|own| own.starts_with("libcudart"))
+        })
+    };
+    let first = loader::hidden_from(caller, hook.name);
+    let own = first.filter(is_runtimes).and_then(|_| loader::linked_by(caller, hook.name));
+    (own.filter(is_runtimes).or(first))
         .or_else(|| libraries.iter().find_map(|library| loader::in_library(library, hook.name)))
 }
 

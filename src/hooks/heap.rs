@@ -10,9 +10,9 @@ use gpumem_record::{Kind, Space};
 use super::{bootstrap, next};
 use crate::config;
 use crate::limit::{self, Refusal};
-use crate::sys::filter;
 use crate::sys::kernel::{self, PAGE_BYTES};
 use crate::sys::thread::{self, Inside, Thread};
+use crate::sys::{filter, own_heap};
 use crate::tracker::{self, Request};
 use crate::watch::{self, saver};
 
@@ -286,5 +286,5 @@ pub(super) fn sample(thread: &Thread, bytes: usize, stride_bytes: u64) -> Option
         return None;
     }
     let weight = thread.sample(bytes, settings.sample_bytes, stride_bytes);
-    weight.filter(|_| !thread.in_cuda_call())
+    weight.filter(|_| !thread.in_cuda_call() && !own_heap::is_exhausted())
 }

@@ -1,12 +1,11 @@
 //! The constructor, and the hooks for a process that ends, changes namespace or user, or unloads a
 //! library.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 
 use super::{counted, next};
 use crate::sys::{cache, kernel, thread};
-use crate::watch::saver;
-use crate::{limit, process, tracker};
+use crate::{limit, process, tracker, watch};
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -29,6 +28,12 @@ extern "C" fn restart_limit() {
     }
 }
 
+/// AddressSanitizer would refuse to start behind another preload. `ASAN_OPTIONS` overrides this.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}
+
 /// Forked Python workers end this way.
 #[unsafe(no_mangle)]
 extern "C" fn _exit(status: c_int) -> ! {
@@ -43,7 +48,7 @@ extern "C" fn _Exit(status: c_int) -> ! {
     _exit(status)
 }
 
-/// Hooks for calls that would fail beside the saver. Some namespaces can be entered only by a
+/// Hooks for calls that would fail beside gpumem's threads. Some namespaces can be entered only by a
 /// process with one thread. glibc repeats a change of user in every thread, and aborts if one of
 /// them lacks the capability.
 macro_rules! for_one_thread {
@@ -51,7 +56,7 @@ macro_rules! for_one_thread {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(first: usize, second: usize, third: usize) -> c_int {
             next::ready();
-            saver::make_way();
+            watch::make_way();
             // SAFETY: the caller's contract. Each takes up to three integers or pointers.
             unsafe { next::$next.get()(first, second, third) }
         }

@@ -37,8 +37,14 @@ unsafe extern "C" fn mmap(
     if start == libc::MAP_FAILED {
         return start;
     }
-    if is_memory && !thread::current().in_driver_call.get() {
+    let is_programs = flags & libc::MAP_ANONYMOUS != 0 && !thread::current().in_driver_call.get();
+    if is_programs && is_memory {
         record(pages(start, bytes), Pieces::new(), admission);
+    } else if is_programs {
+        tracker::enter(|tracker| {
+            release(tracker, pages(start, bytes));
+            tracker.reservations.insert(pages(start, bytes), None);
+        });
     } else if flags & libc::MAP_FIXED != 0 {
         tracker::enter(|tracker| release(tracker, pages(start, bytes)));
     }
@@ -64,6 +70,22 @@ unsafe extern "C" fn munmap(start: Address, bytes: usize) -> c_int {
     // SAFETY: the caller's contract.
     let status = unsafe { next::MUNMAP.get()(start, bytes) };
     settle(pieces, status == 0);
+    status
+}
+
+/// Addresses that were reserved with no access become memory once they can be written.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mprotect(start: Address, bytes: usize, protection: c_int) -> c_int {
+    let reserved = |tracker: &mut Tracker| tracker.reservations.within(pages(start, bytes));
+    let ranges = (protection & libc::PROT_WRITE != 0).then(|| tracker::enter(reserved));
+    let ranges = ranges.flatten().unwrap_or_default();
+    let added_bytes: u64 = ranges.iter().map(|range| range.end - range.start).sum();
+    let Some(mut admission) = Admission::of(added_bytes as usize, 0..0) else { return -1 };
+    // SAFETY: the caller's contract.
+    let status = unsafe { next::MPROTECT.get()(start, bytes, protection) };
+    for range in ranges.into_iter().filter(|_| status == 0) {
+        record(range, Pieces::new(), Admission(std::mem::take(&mut admission.0)));
+    }
     status
 }
 
@@ -103,11 +125,13 @@ impl Admission {
     fn of(bytes: usize, replaced: Range<u64>) -> Option<Self> {
         // An allocator's mappings are counted as it hands them out, and it may hold its own lock.
         let added_bytes = || {
-            tracker::with_stack(&Inside::enter()?, |tracker, stack| {
+            let added = tracker::with_stack(&Inside::enter()?, |tracker, stack| {
                 let added_bytes =
                     bytes.saturating_sub(tracker.mappings.bytes_in(replaced) as usize);
                 (added_bytes > 0 && !tracker.modules.maps_for_others(stack)).then_some(added_bytes)
-            })?
+            });
+            // Without the ledger, the limit still holds for the resident set.
+            added.unwrap_or(allocator::is_glibcs_alone().then_some(bytes))
         };
         let is_limited = host::is_on() && (1..heap::ABSURD_BYTES).contains(&bytes);
         let Some(bytes) = is_limited.then(added_bytes).flatten() else { return Some(Self(0)) };
@@ -174,7 +198,8 @@ fn release(tracker: &mut Tracker, range: Range<u64>) {
 }
 
 fn cut(tracker: &mut Tracker, range: Range<u64>) {
-    let Tracker { mappings, residency, accounts, .. } = tracker;
+    let Tracker { mappings, reservations, residency, accounts, .. } = tracker;
+    reservations.cut(range.clone(), |_, _| {});
     residency.forget(range.clone(), accounts);
     mappings.cut(range, |_, charge| charge.into_iter().for_each(|charge| accounts.refund(charge)));
 }
@@ -183,6 +208,7 @@ fn cut(tracker: &mut Tracker, range: Range<u64>) {
 fn take(range: Range<u64>) -> Pieces {
     let mut pieces = Pieces::new();
     tracker::enter(|tracker| {
+        tracker.reservations.cut(range.clone(), |_, _| {});
         tracker.residency.forget(range.clone(), &mut tracker.accounts);
         tracker.mappings.cut(range, |range, charge| pieces.push((range, charge)))
     });

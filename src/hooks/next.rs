@@ -76,6 +76,7 @@ next! {
     MMAP = c"mmap", fn(Block, usize, c_int, c_int, c_int, i64) -> Block, kernel::mmap;
     MREMAP = c"mremap", fn(Block, usize, usize, c_int, Block) -> Block, kernel::mremap;
     MUNMAP = c"munmap", fn(Block, usize) -> c_int, kernel::munmap;
+    MPROTECT = c"mprotect", fn(Block, usize, c_int) -> c_int, kernel::mprotect;
     DLCLOSE = c"dlclose", fn(Block) -> c_int, no_memory_status;
     SIGACTION = c"sigaction", fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int, no_memory_status;
     SIGNAL = c"signal", fn(c_int, usize) -> usize, no_memory;

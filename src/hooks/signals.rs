@@ -2,7 +2,9 @@
 //! namesake's contract.
 
 use std::ffi::c_int;
+use std::ptr;
 
+use super::handlers::{self, Relayed};
 use super::next;
 use crate::process::signals;
 
@@ -15,9 +17,17 @@ unsafe extern "C" fn sigaction(
     next::ready();
     // SAFETY: the caller's contract. The two may be one struct, so the new one is read first.
     unsafe {
-        let handler = new.as_ref().map(|new| new.sa_sigaction);
-        let status = next::SIGACTION.get()(number, new, old);
+        let (handler, relayed) = (new.as_ref().map(|new| new.sa_sigaction), Relayed::of(number));
+        let new = new.as_ref().map(|new| libc::sigaction {
+            sa_sigaction: handlers::wrap(number, new.sa_sigaction, new.sa_flags),
+            ..*new
+        });
+        let status =
+            next::SIGACTION.get()(number, new.as_ref().map_or(ptr::null(), |new| new), old);
         if status == 0 {
+            old.as_mut()
+                .into_iter()
+                .for_each(|old| old.sa_sigaction = relayed.reveal(old.sa_sigaction));
             if let Some(old) =
                 old.as_mut().filter(|old| signals::disguise(old.sa_sigaction) != old.sa_sigaction)
             {
@@ -31,22 +41,23 @@ unsafe extern "C" fn sigaction(
 }
 
 macro_rules! setters {
-    ($($name:ident $next:ident)*) => {$(
+    ($($name:ident $next:ident $flags:expr;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(number: c_int, handler: usize) -> usize {
             next::ready();
+            let relayed = Relayed::of(number);
             // SAFETY: the caller's contract.
-            let old = unsafe { next::$next.get()(number, handler) };
+            let old = unsafe { next::$next.get()(number, handlers::wrap(number, handler, $flags)) };
             signals::note_handler(number, handler);
-            signals::disguise(old)
+            signals::disguise(relayed.reveal(old))
         }
     )*};
 }
 
 setters! {
-    signal SIGNAL
-    bsd_signal SIGNAL
-    sysv_signal SYSV_SIGNAL
-    __sysv_signal SYSV_SIGNAL
-    sigset SIGSET
+    signal SIGNAL 0;
+    bsd_signal SIGNAL 0;
+    sysv_signal SYSV_SIGNAL libc::SA_RESETHAND;
+    __sysv_signal SYSV_SIGNAL libc::SA_RESETHAND;
+    sigset SIGSET 0;
 }

@@ -5,6 +5,7 @@ use gpumem_record::{Kind, LimitState, Space};
 use gpumem_settings::{DEVICE_LIMIT, DeviceLimit, Limit, OnLimit, PINNED_LIMIT};
 
 use super::{Refusal, on_limit};
+use crate::config::Config;
 use crate::share::Share;
 use crate::sys::headroom;
 use crate::sys::thread::Inside;
@@ -24,27 +25,27 @@ pub struct Want {
 }
 
 pub fn is_on() -> bool {
-    config::get().is_some_and(|config| {
-        config.settings.device_limit.is_some() || config.settings.pinned_limit.is_some()
-    })
+    config::get().is_some_and(|config| config.settings.limits_device())
 }
 
 /// Decides on a request. One that is admitted must be followed by [`Tracker::redeem`]. The caller
 /// holds the pools' turn if the request is for a pool.
 pub fn admit(inside: &Inside, want: Want) -> bool {
     let only_warns = on_limit() == OnLimit::Warn;
+    if tracker::is_out_of_order() {
+        return !refuses_blindly(want.space);
+    }
     if !open(inside, want.space, None) || only_warns && inside.thread.slab_allocator.get() != 0 {
         return true;
     }
     let attempt = || {
-        tracker::with(inside, |tracker| {
-            let idle = |pool| tracker.cuda.idle_bytes(pool);
+        set_aside(inside, want.space, |tracker| {
             let growth = |pool| {
-                want.bytes.saturating_sub(idle(pool)).checked_next_multiple_of(POOL_STEP_BYTES)
+                let bytes = want.bytes.saturating_sub(tracker.cuda.idle_bytes(pool));
+                bytes.checked_next_multiple_of(POOL_STEP_BYTES)
             };
-            let bytes = want.pool.and_then(growth).unwrap_or(want.bytes);
-            tracker.admit(want.space, bytes)
-        }) != Some(false)
+            want.pool.and_then(growth).unwrap_or(want.bytes)
+        })
     };
     // Another thread's block counts twice until its pool has been read, which ends its turn.
     let after_trim = || {
@@ -53,6 +54,31 @@ pub fn admit(inside: &Inside, want: Want) -> bool {
         attempt()
     };
     attempt() || after_trim() || only_warns && warn(inside, want.space, Kind::Block, want.bytes)
+}
+
+/// [`Tracker::admit`], which fails if the tracker does.
+pub fn set_aside(inside: &Inside, space: Space, bytes: impl FnOnce(&Tracker) -> u64) -> bool {
+    let fits = tracker::with(inside, |tracker| tracker.admit(space, bytes(tracker)));
+    fits.unwrap_or_else(|| !(tracker::is_out_of_order() && refuses_blindly(space)))
+}
+
+/// A limit that cannot count refuses, and says why once.
+fn refuses_blindly(space: Space) -> bool {
+    static SAID: std::sync::Once = std::sync::Once::new();
+    let is_limited =
+        config::get().is_some_and(|Config { settings, .. }| match capped_space(space) {
+            Space::Device(device) => {
+                settings.device_limit.iter().any(|own| own.of(Some(device)).is_some())
+            }
+            _ => settings.pinned_limit.is_some(),
+        });
+    let is_limited = is_limited && on_limit() != OnLimit::Warn;
+    if is_limited {
+        SAID.call_once(|| {
+            config::warn("a request is refused, since gpumem cannot count it against the limit")
+        });
+    }
+    is_limited
 }
 
 /// Whether a pool that has just served a request grew past the limit, and cannot be trimmed back.

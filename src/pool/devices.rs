@@ -52,7 +52,7 @@ pub enum IfBusy {
 impl Slot {
     const fn new() -> Self {
         Self {
-            pool: Lock::new(None),
+            pool: Lock::allowing_signals(None),
             freed: Lock::new(Vec::new()),
             has_freed: AtomicBool::new(false),
         }

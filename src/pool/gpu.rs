@@ -105,9 +105,7 @@ impl Visit<'_> {
         call: impl FnOnce(&mut Self) -> Result<u64, Error>,
     ) -> Result<u64, Error> {
         let space = Space::Device(self.begin().device);
-        if is_capped()
-            && tracker::with(self.inside, |tracker| tracker.admit(space, bytes)) == Some(false)
-        {
+        if is_capped() && !crate::limit::device::set_aside(self.inside, space, |_| bytes) {
             return Err(Error::OutOfMemory);
         }
         self.gpu.calls.allocations += 1;

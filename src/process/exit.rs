@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use gpumem_record::store::{self, Run};
+use gpumem_record::store::Run;
 use gpumem_record::{Fate, Record, job};
 use gpumem_report::{Report, Verdict};
 use gpumem_settings::{Level, ReportTo};
@@ -64,10 +64,10 @@ extern "C" fn park(_: c_int) {
 }
 
 fn report(inside: &Inside, status: Option<c_int>) {
-    let began = Instant::now();
+    let (began, room) = (Instant::now(), publish::Room::now());
     let taken = tracker::with_even_if_exhausted(inside, |tracker| {
         tracker::stop();
-        (tracker.snapshot(), tracker.membership.clone())
+        (tracker.snapshot(room.callsites(true)), tracker.membership.clone())
     });
     let Some((mut record, membership)) = taken else { return };
     let (Membership { config, .. }, mut role) = (&membership, membership.role());
@@ -84,7 +84,9 @@ fn report(inside: &Inside, status: Option<c_int>) {
     }
 
     let prints = role.prints && config.settings.report != ReportTo::Nowhere;
-    let descendants = prints.then(|| descendants(&role, &record));
+    let descendants = prints.then(|| {
+        gpumem_report::load_descendants(&role.folder, &record.process, room.record_bytes())
+    });
     let is_kept = publish::save(config, &role, &record);
     if let Some(mut run) = descendants {
         run.records.insert(0, record);
@@ -103,15 +105,4 @@ fn report(inside: &Inside, status: Option<c_int>) {
 fn has_no_finding(role: &Role, record: &Record) -> bool {
     let run = Run::of(role.folder.clone(), vec![record.clone()]);
     matches!(Report::new(&run).verdict, Verdict::Steady | Verdict::Inconclusive)
-}
-
-/// The records that this process's descendants have left.
-fn descendants(role: &Role, own: &Record) -> Run {
-    let mut run = store::load_folder(role.folder.clone());
-    run.records.retain(|other| {
-        other.process.ancestors.contains(&own.process.pid)
-            && other.process.started_unix_ns >= own.process.started_unix_ns
-    });
-    gpumem_report::resolve_unfinished(&mut run);
-    run
 }

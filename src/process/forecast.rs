@@ -51,10 +51,11 @@ fn look(inside: &Inside) -> Option<()> {
         |tracker: &mut Tracker| tracker.accounts.levels(Space::Host).get(Gauge::Anonymous);
     let host_bytes =
         headroom::capacity(tracker::with(inside, anonymous_bytes)?).map(|own| own.bytes);
+    let room = publish::Room::now();
     let (began_ns, mut record) = tracker::with(inside, |tracker| {
         let spaces: Vec<_> = tracker.accounts.spaces().collect();
         let near = spaces.into_iter().filter(|&space| move_mark(tracker, space, host_bytes));
-        (near.count() > 0).then(|| (tracker.now_ns(), tracker.snapshot()))
+        (near.count() > 0).then(|| (tracker.now_ns(), tracker.snapshot(room.callsites(true))))
     })??;
     publish::add_surroundings(&mut record, config);
     gpumem_report::resolve_names(&mut record);

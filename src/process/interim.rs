@@ -8,7 +8,7 @@ use gpumem_record::{Gauge, Space};
 use gpumem_report::{Report, Verdict};
 use gpumem_settings::ReportTo;
 
-use super::publish::{self, Obstacle};
+use super::publish::{self, Obstacle, Room};
 use crate::config;
 use crate::family::{Membership, Standing};
 use crate::sys::thread::Inside;
@@ -21,6 +21,8 @@ const PEAK_BYTES: u64 = 4 << 20;
 /// But not until this many times the last save's duration has passed.
 const SAVE_SPACING: u64 = 50;
 const REFUSAL_SPACING_NS: u64 = 50_000_000;
+/// So many callsites are each saved as they first fail. Later ones wait for the next save.
+const MAX_PROMPT_FAILURES: u32 = 64;
 
 /// Saves or prints whatever is due, on a thread that may print. `has_failed` says that a request
 /// has just been refused.
@@ -28,12 +30,16 @@ const REFUSAL_SPACING_NS: u64 = 50_000_000;
 pub fn keep_up(inside: &Inside, has_failed: bool) {
     let duty = tracker::with(inside, |tracker| {
         let now_ns = tracker.now_ns();
-        tracker.saving.owes_report |= tracker.failures.take_news(now_ns);
-        tracker.saving.owes_record |= has_failed;
+        let has_news = tracker.failures.take_news(now_ns);
+        tracker.saving.owes_report |= has_news;
+        tracker.saving.owes_record |= has_failed || has_news;
+        tracker.saving.new_failures += u32::from(has_news);
         let saving = &tracker.saving;
+        let has_news = has_news && saving.new_failures <= MAX_PROMPT_FAILURES;
         let must_report = saving.owes_report && !saving.has_reported;
         // Only the save of another refusal delays that of a refusal, as in a run of probes.
-        let must_save = has_failed && !saving.is_pointless && now_ns >= saving.next_refusal_ns;
+        let must_save =
+            has_failed && !saving.is_pointless && (has_news || now_ns >= saving.next_refusal_ns);
         let is_due =
             must_report || must_save || is_urgent(tracker) || !saving.has_saver && is_old(tracker);
         (is_due && tracker.membership.standing != Standing::Bystander)
@@ -127,7 +133,9 @@ fn write(inside: &Inside, may_report: bool) -> Option<bool> {
     });
     let (is_wanted, mut has_reported) = (publish::is_wanted(config, &role), false);
     if is_wanted || owes_report {
-        let mut record = tracker::with(inside, |tracker| tracker.snapshot())?;
+        let room = Room::now();
+        let mut record =
+            tracker::with(inside, |tracker| tracker.snapshot(room.callsites(owes_report)))?;
         publish::complete(&mut record, config, &role);
         if owes_report {
             gpumem_report::resolve_names(&mut record);

@@ -27,6 +27,31 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// The process in which a thread is publishing. A forked child has another id, and so is free to.
 static PUBLISHER: AtomicU32 = AtomicU32::new(0);
 
+/// The memory that a report may take, which is half of what the process can still have.
+pub struct Room(u64);
+
+impl Room {
+    /// What judging one callsite takes if it has a line to itself.
+    const JUDGED_BYTES: u64 = 16 << 10;
+    const SAVED_BYTES: u64 = 2 << 10;
+    /// What a byte of another process's record takes once it is decoded and judged.
+    const EXPANSION: u64 = 32;
+    const FEWEST_CALLSITES: usize = 100;
+
+    pub fn now() -> Self {
+        Self(headroom::capacity(0).map_or(u64::MAX, |room| room.bytes / 2))
+    }
+
+    pub fn callsites(&self, are_judged: bool) -> usize {
+        let bytes_each = if are_judged { Self::JUDGED_BYTES } else { Self::SAVED_BYTES };
+        Self::FEWEST_CALLSITES.max((self.0 / bytes_each) as usize)
+    }
+
+    pub fn record_bytes(&self) -> u64 {
+        self.0 / Self::EXPANSION
+    }
+}
+
 pub enum Obstacle {
     AnotherThread,
     NoMemory,
@@ -103,8 +128,12 @@ pub fn save(config: &Config, role: &Role, record: &Record) -> bool {
             config::warn(format_args!("cannot save the record in {:?}: {error}", role.folder));
         }
     };
-    let is_saved =
-        is_wanted(config, role) && store::save(&role.folder, record).inspect_err(complain).is_ok();
+    // A program that has removed the folder it started in must not find it made again.
+    let is_homeless =
+        role.folder.starts_with(&config.start_folder) && !config.start_folder.exists();
+    let is_saved = is_wanted(config, role)
+        && !is_homeless
+        && store::save(&role.folder, record).inspect_err(complain).is_ok();
     let dir = config.settings.dir.as_ref().filter(|_| is_saved);
     let prunes = is_topmost && record.process.rank_index().is_none_or(|index| index == 0);
     if let Some(dir) = dir.filter(|_| prunes && !PRUNED.swap(true, Relaxed)) {

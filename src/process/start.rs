@@ -1,7 +1,7 @@
 //! Start-up, and the fresh start of a forked child.
 
 use std::env;
-use std::ffi::{OsString, c_int, c_void};
+use std::ffi::{CStr, OsString, c_int, c_void};
 use std::path::Path;
 use std::ptr;
 use std::sync::atomic::AtomicBool;
@@ -12,10 +12,13 @@ use gpumem_settings::{BAD_SETTING_STATUS, Level, Settings};
 
 use crate::config::{self, Config};
 use crate::family::{self, Standing};
-use crate::sys::thread::{Inside, Thread};
-use crate::sys::{allocator, kernel, loader, own_heap, stderr};
+use crate::sys::thread::{self, Inside, Thread};
+use crate::sys::{allocator, kernel, loader, own_heap, pipes, stderr};
 use crate::tracker::{self, Tracker};
 use crate::{pool, share, watch};
+
+const SANITIZERS: [&CStr; 4] =
+    [c"__asan_init", c"__tsan_init", c"__msan_init", c"__lsan_do_leak_check"];
 
 type ExitHandler = extern "C" fn(*mut c_void);
 
@@ -34,11 +37,15 @@ pub fn start() -> Option<&'static Config> {
     std::panic::set_hook(Box::new(report_failure));
     stderr::remember();
     loader::prepare();
-    allocator::prepare();
     let settings = Settings::read(env::vars_os()).unwrap_or_else(|error| {
         config::warn(error);
         kernel::exit_now(BAD_SETTING_STATUS.into())
     });
+    if SANITIZERS.into_iter().any(|name| loader::global(name).is_some()) {
+        return stand_down(&settings);
+    }
+    thread::allow_libc();
+    allocator::prepare();
     let start_folder = env::current_dir().unwrap_or_default();
     let temporary_folder = start_folder.join(env::temp_dir());
     let (arguments, python) = (Vec::from_iter(env::args_os()), loader::global(c"Py_IsInitialized"));
@@ -99,8 +106,21 @@ pub fn start() -> Option<&'static Config> {
     Some(config)
 }
 
+/// A sanitizer has a heap of its own, and takes gpumem's threads and tables for faults.
+fn stand_down(settings: &Settings) -> Option<&'static Config> {
+    if settings.host_limit.is_some() || settings.limits_device() {
+        config::warn("a limit cannot hold in a program that was built with a sanitizer");
+        kernel::exit_now(BAD_SETTING_STATUS.into());
+    }
+    if settings.logs(Level::WARN) {
+        config::warn("this program was built with a sanitizer, so it runs unwatched");
+    }
+    None
+}
+
 /// A child that starts in another folder may not find the file. Its parent's patterns apply to it.
 fn suppressions(settings: &Settings) -> Vec<String> {
+    settings.suppress.as_deref().map(pipes::make_rereadable);
     settings.read_suppressions().unwrap_or_else(|error| {
         if family::is_first() {
             config::warn(error);
@@ -122,7 +142,7 @@ fn install_handlers() {
     unsafe {
         on_exit(at_exit, ptr::null_mut());
         __cxa_at_quick_exit(at_quick_exit, ptr::null_mut());
-        libc::pthread_atfork(Some(watch::saver::make_way), None, Some(in_forked_child));
+        libc::pthread_atfork(Some(watch::make_way), None, Some(in_forked_child));
     }
 }
 
@@ -130,10 +150,11 @@ fn install_handlers() {
 extern "C" fn in_forked_child() {
     // A signal handler that forks during a hook leaves that hook running in the child.
     let (Some(inside), Some(config)) = (Inside::enter(), config::get()) else {
-        return tracker::stop();
+        return tracker::fail();
     };
     inside.thread.restart_sampling();
     watch::saver::start_in_child();
+    watch::background::start_in_child();
     super::signals::start_in_child();
     // SAFETY: this is the child's only thread, and it is in no hook. Of the old heap only the
     // config is used again, and that is never freed.
@@ -148,7 +169,7 @@ extern "C" fn in_forked_child() {
 
 fn report_failure(panic: &std::panic::PanicHookInfo) {
     static SAID: AtomicBool = AtomicBool::new(false);
-    tracker::stop();
+    tracker::fail();
     if !SAID.swap(true, Relaxed) {
         let cause = panic.to_string().replace('\n', " ");
         config::warn(format_args!("internal error, so the program runs on unwatched: {cause}"));

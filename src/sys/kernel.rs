@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::ptr::{self, NonNull};
 
 pub const PAGE_BYTES: usize = 4096;
@@ -49,6 +50,35 @@ pub unsafe extern "C" fn mremap(
 ) -> *mut c_void {
     // SAFETY: the caller's contract.
     unsafe { libc::syscall(libc::SYS_mremap, old, old_bytes, bytes, i64::from(flags), new) as _ }
+}
+
+/// # Safety
+/// As for mprotect(2).
+pub unsafe extern "C" fn mprotect(address: *mut c_void, bytes: usize, protection: c_int) -> c_int {
+    // SAFETY: the caller's contract.
+    unsafe { libc::syscall(libc::SYS_mprotect, address, bytes, i64::from(protection)) as c_int }
+}
+
+/// mlockall(2). Returns whether it succeeded.
+pub fn lock_all(flags: c_int) -> bool {
+    // SAFETY: locking changes no memory.
+    unsafe { libc::syscall(libc::SYS_mlockall, i64::from(flags)) == 0 }
+}
+
+pub fn unlock_all() {
+    // SAFETY: as above.
+    unsafe { libc::munlockall() };
+}
+
+/// Locks pages as they are touched and, if asked, touches those that allow it.
+pub fn lock(range: Range<usize>, touches: bool) -> bool {
+    let lock = |flags: u32| {
+        // SAFETY: as above.
+        unsafe { libc::syscall(libc::SYS_mlock2, range.start, range.len(), i64::from(flags)) == 0 }
+    };
+    let is_locked = lock(libc::MLOCK_ONFAULT);
+    let _ = is_locked && touches && lock(0);
+    is_locked
 }
 
 /// Fresh zeroed pages.

@@ -134,19 +134,33 @@ pub fn in_library(library: &CStr, name: &CStr) -> Option<Code> {
 
 /// What a call from `caller` would reach if gpumem did not export this name.
 pub fn hidden_from(caller: usize, name: &CStr) -> Option<Code> {
-    next(name).or_else(|| {
-        let mut info = MaybeUninit::uninit();
-        // SAFETY: dladdr fills the struct when it succeeds, and the caller's object stays loaded.
-        // The handle is closed once, by the `dlclose` that gpumem's hook hides.
-        unsafe {
-            (libc::dladdr(caller as *const c_void, info.as_mut_ptr()) != 0).then_some(())?;
-            let close: unsafe extern "C" fn(*mut c_void) -> c_int = as_function(next(c"dlclose")?);
-            let handle = open_loaded(CStr::from_ptr(info.assume_init().dli_fname))?;
-            let found = find(handle, name);
-            close(handle);
-            found
-        }
-    })
+    next(name).or_else(|| linked_by(caller, name))
+}
+
+/// The definition in the library that holds `caller`, or in what that depends on.
+pub fn linked_by(caller: usize, name: &CStr) -> Option<Code> {
+    // SAFETY: the caller's object stays loaded. The handle is closed once, by the `dlclose` that
+    // gpumem's hook hides.
+    unsafe {
+        let close: unsafe extern "C" fn(*mut c_void) -> c_int = as_function(next(c"dlclose")?);
+        let handle = open_loaded(file_at(caller)?)?;
+        let found = find(handle, name);
+        close(handle);
+        found
+    }
+}
+
+/// The path of the library that holds an address.
+///
+/// # Safety
+/// That library stays loaded while the result is used.
+pub unsafe fn file_at<'a>(address: usize) -> Option<&'a CStr> {
+    let mut info = MaybeUninit::uninit();
+    // SAFETY: dladdr fills the struct when it succeeds, and a name in it is a C string.
+    unsafe {
+        (libc::dladdr(address as *const c_void, info.as_mut_ptr()) != 0)
+            .then(|| CStr::from_ptr(info.assume_init().dli_fname))
+    }
 }
 
 /// The function that starts at an address, if it is exported under a name with this ending.

@@ -1,36 +1,62 @@
-//! A mutex that needs no heap and no thread-local storage, and that a forked child can replace.
+//! A mutex that needs no heap, and that a forked child can replace.
+//!
+//! The program's signal handlers wait while a thread holds one, since a handler may stop its thread
+//! or jump away.
 
 use std::cell::UnsafeCell;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
+use super::thread;
+
 const FREE: u32 = 0;
 const HELD: u32 = 1;
 const AWAITED: u32 = 2;
 const SPINS: usize = 200;
+/// The thread that was woken may have been stopped by a signal before it could wake the next.
+const RETRY: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 10_000_000 };
 
 /// The state comes first, to share a cache line with the start of the value.
 #[repr(C)]
 pub struct Lock<T> {
     state: AtomicU32,
+    allows_signals: bool,
     value: UnsafeCell<T>,
 }
 
 // SAFETY: the value is reached only through a guard, of which there is one at a time.
 unsafe impl<T: Send> Sync for Lock<T> {}
 
-pub struct Guard<'a, T>(&'a Lock<T>);
+/// It lends `T` out, so it may be shared only if `T` may, and it stays on its thread.
+pub struct Guard<'a, T>(&'a Lock<T>, PhantomData<*mut T>);
 
 impl<T> Lock<T> {
     pub const fn new(value: T) -> Self {
-        Self { state: AtomicU32::new(FREE), value: UnsafeCell::new(value) }
+        Self { state: AtomicU32::new(FREE), allows_signals: false, value: UnsafeCell::new(value) }
+    }
+
+    /// For a lock that is held while the device is waited for, which a signal must not outwait.
+    pub const fn allowing_signals(value: T) -> Self {
+        Self { state: AtomicU32::new(FREE), allows_signals: true, value: UnsafeCell::new(value) }
     }
 
     #[inline(always)]
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
-        self.state.compare_exchange(FREE, HELD, Acquire, Relaxed).ok().map(|_| Guard(self))
+        self.guard_if(|| self.state.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok())
+    }
+
+    #[inline(always)]
+    fn guard_if(&self, acquire: impl FnOnce() -> bool) -> Option<Guard<'_, T>> {
+        let count = u32::from(!self.allows_signals);
+        thread::current().hold_signals(count);
+        if acquire() {
+            return Some(Guard(self, PhantomData));
+        }
+        thread::current().release_signals(count);
+        None
     }
 
     /// Takes the lock. Before each sleep it asks `worth_waiting`, and gives up on a no.
@@ -43,20 +69,20 @@ impl<T> Lock<T> {
     #[inline(never)]
     fn wait_and_lock(&self, worth_waiting: impl Fn() -> bool) -> Option<Guard<'_, T>> {
         for _ in 0..SPINS {
-            if self.state.load(Relaxed) == FREE
-                && self.state.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
+            if let Some(guard) =
+                (self.state.load(Relaxed) == FREE).then(|| self.try_lock()).flatten()
             {
-                return Some(Guard(self));
+                return Some(guard);
             }
             std::hint::spin_loop();
         }
-        while self.state.swap(AWAITED, Acquire) != FREE {
-            if !worth_waiting() {
-                return None;
+        loop {
+            if let Some(guard) = self.guard_if(|| self.state.swap(AWAITED, Acquire) == FREE) {
+                return Some(guard);
             }
-            futex(&self.state, libc::FUTEX_WAIT, AWAITED, None);
+            worth_waiting().then_some(())?;
+            futex(&self.state, libc::FUTEX_WAIT, AWAITED, Some(&RETRY));
         }
-        Some(Guard(self))
     }
 
     /// Frees the lock and replaces its value. The old one may be half written, so it is not
@@ -122,5 +148,6 @@ impl<T> Drop for Guard<'_, T> {
         if self.0.state.swap(FREE, Release) == AWAITED {
             wake(&self.0.state);
         }
+        thread::current().release_signals(u32::from(!self.0.allows_signals));
     }
 }

@@ -9,6 +9,7 @@ pub mod loader;
 pub mod lock;
 pub mod memory;
 pub mod own_heap;
+pub mod pipes;
 pub mod procfs;
 pub mod shared_file;
 pub mod signal;

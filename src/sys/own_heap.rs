@@ -3,8 +3,8 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use dlmalloc::Dlmalloc;
 
@@ -12,13 +12,17 @@ use super::kernel;
 use super::lock::Lock;
 
 /// Rust aborts when an allocation fails, and gpumem's users run out of memory. When the kernel
-/// first refuses, this reserve lets the hook finish. Until then its pages are never touched.
-const RESERVE_BYTES: usize = 16 << 20;
+/// first refuses, a reserve lets the hook finish. Until then its pages are never touched.
+const RESERVE_BYTES: usize = 256 << 10;
+/// A process that counts has larger tables. Any other must stay small enough for `mlockall`.
+const LARGE_RESERVE_BYTES: usize = 16 << 20;
+const ROOM_BYTES: usize = 4 << 20;
 
 #[repr(align(4096))]
 struct Reserve(#[expect(dead_code, reason = "used through its address")] [u8; RESERVE_BYTES]);
 
 static mut RESERVE: Reserve = Reserve([0; RESERVE_BYTES]);
+static LARGE_RESERVE: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
 static REFUSED: AtomicBool = AtomicBool::new(false);
 
 #[global_allocator]
@@ -31,6 +35,20 @@ struct Pages;
 /// Whether the kernel has refused gpumem memory, so that its tables must stop growing.
 pub fn is_exhausted() -> bool {
     REFUSED.load(Relaxed)
+}
+
+/// Whether the tables could grow a little just now.
+#[cold]
+pub fn has_room() -> bool {
+    std::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(ROOM_BYTES).is_ok()
+}
+
+/// A forked child keeps its parent's.
+pub fn enlarge_reserve() {
+    if LARGE_RESERVE.load(Relaxed).is_null() {
+        kernel::map_pages(LARGE_RESERVE_BYTES)
+            .inspect(|own| LARGE_RESERVE.store(own.as_ptr(), Relaxed));
+    }
 }
 
 /// Gives a forked child an empty heap. What the old one held stays readable.
@@ -75,10 +93,14 @@ unsafe impl dlmalloc::Allocator for Pages {
         let bytes = bytes.max(256 << 10);
         match kernel::map_pages(bytes) {
             Some(pages) => (pages.as_ptr(), bytes, 0),
-            None if bytes <= RESERVE_BYTES && !REFUSED.swap(true, Relaxed) => {
-                ((&raw mut RESERVE).cast(), RESERVE_BYTES, 0)
+            None => {
+                let (start, all_bytes) = match LARGE_RESERVE.load(Relaxed) {
+                    start if start.is_null() => ((&raw mut RESERVE).cast(), RESERVE_BYTES),
+                    start => (start, LARGE_RESERVE_BYTES),
+                };
+                let serves = bytes <= all_bytes && !REFUSED.swap(true, Relaxed);
+                if serves { (start, all_bytes, 0) } else { (ptr::null_mut(), 0, 0) }
             }
-            None => (ptr::null_mut(), 0, 0),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The file that a group's processes map, and the locks on it that show which of them live.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -48,6 +48,14 @@ impl SharedFile {
         };
         let identity = (metadata.dev(), metadata.ino());
         Ok((Self { path, identity, joining: Mutex::new(Some(file)) }, table))
+    }
+
+    /// Whether the path no longer leads to the file that was mapped.
+    pub fn is_lost(&self) -> bool {
+        match fs::symlink_metadata(&self.path) {
+            Ok(now) => (now.dev(), now.ino()) != self.identity,
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+        }
     }
 }
 

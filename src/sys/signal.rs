@@ -36,8 +36,8 @@ pub fn replace_default(number: c_int, handler: Handler) {
 
 /// Ends the process by a signal's default action.
 pub fn die(number: c_int) -> ! {
-    let (default_action, only) = ([0u64; 4], 1u64 << (number - 1));
-    // SAFETY: the kernel reads an action and a mask, and both are locals of its sizes.
+    let default_action = [0u64; 4];
+    // SAFETY: the kernel reads an action, and that is a local of its size.
     unsafe {
         libc::syscall(
             libc::SYS_rt_sigaction,
@@ -45,17 +45,46 @@ pub fn die(number: c_int) -> ! {
             &default_action,
             0usize,
             MASK_BYTES,
-        );
-        libc::syscall(
-            libc::SYS_rt_sigprocmask,
-            i64::from(libc::SIG_UNBLOCK),
-            &only,
-            0usize,
-            MASK_BYTES,
-        );
-    }
+        )
+    };
+    unblock(1 << (number - 1));
     raise(number);
     kernel::exit_now(128 + number)
+}
+
+#[cold]
+pub fn unblock(mask: u64) {
+    change_mask(libc::SIG_UNBLOCK, mask);
+}
+
+fn change_mask(how: c_int, mask: u64) {
+    // SAFETY: the kernel reads a mask, and that is a local of its size.
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, i64::from(how), &mask, 0usize, MASK_BYTES) };
+}
+
+/// Sends the signal that is being handled to this thread again, and leaves it blocked when the
+/// handler returns. Returns whether it could.
+///
+/// # Safety
+/// `context` is the running handler's, and so is `info` if it is given.
+pub unsafe fn postpone(
+    number: c_int,
+    info: Option<*mut libc::siginfo_t>,
+    context: *mut libc::ucontext_t,
+) -> bool {
+    let (errno, id) = (kernel::errno(), kernel::thread_id());
+    change_mask(libc::SIG_BLOCK, 1 << (number - 1));
+    let ids = [std::process::id() as i32, id, number].map(i64::from);
+    // SAFETY: the caller's contract. The kernel restores the thread's mask from the context.
+    let is_sent = unsafe {
+        let queue = |info: *mut libc::siginfo_t| {
+            libc::syscall(libc::SYS_rt_tgsigqueueinfo, ids[0], ids[1], ids[2], info)
+        };
+        info.map_or_else(|| kernel::signal_thread(id, number), |info| queue(info) == 0)
+            && libc::sigaddset(&raw mut (*context).uc_sigmask, number) == 0
+    };
+    kernel::set_errno(errno);
+    is_sent
 }
 
 pub fn raise(number: c_int) {

@@ -9,8 +9,8 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::hash::BuildHasher;
 use std::mem::MaybeUninit;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::compiler_fence;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, compiler_fence};
 
 use foldhash::quality::FixedState;
 use gpumem_ledger::sampling::Sampler;
@@ -32,6 +32,9 @@ pub struct Thread {
     pub is_mute: Cell<bool>,
     /// A fatal signal that came while it was inside, or zero.
     pub deferred_signal: Cell<c_int>,
+    held_locks: Cell<u32>,
+    /// The program's signals that came while it held a lock, and are blocked until it holds none.
+    postponed_signals: AtomicU64,
     pub in_runtime_call: Cell<bool>,
     pub in_driver_call: Cell<bool>,
     pub in_attended_call: Cell<bool>,
@@ -197,6 +200,30 @@ impl Thread {
         self.inside.get()
     }
 
+    #[inline(always)]
+    pub(super) fn hold_signals(&self, count: u32) {
+        self.held_locks.update(|held| held + count);
+        compiler_fence(SeqCst);
+    }
+
+    #[inline(always)]
+    pub(super) fn release_signals(&self, count: u32) {
+        compiler_fence(SeqCst);
+        self.held_locks.update(|held| held - count);
+        compiler_fence(SeqCst);
+        if self.postponed_signals.load(Relaxed) != 0 && !self.holds_lock() {
+            super::signal::unblock(self.postponed_signals.swap(0, Relaxed));
+        }
+    }
+
+    pub fn holds_lock(&self) -> bool {
+        self.held_locks.get() > 0
+    }
+
+    pub fn note_postponed(&self, number: c_int) {
+        self.postponed_signals.fetch_or(1 << (number - 1), Relaxed);
+    }
+
     /// What the driver allocates on the host for its own needs is not the program's.
     pub fn in_cuda_call(&self) -> bool {
         self.in_driver_call.get() || self.in_runtime_call.get()
@@ -240,12 +267,19 @@ unsafe extern "C" {
 
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
+/// A sanitizer wraps libc's functions, and calls the hooks before its wrappers can be called.
+static MAY_CALL_LIBC: AtomicBool = AtomicBool::new(false);
+
+pub fn allow_libc() {
+    MAY_CALL_LIBC.store(true, Relaxed);
+}
+
 /// Proof that this thread is running gpumem's own code. While it lives, hooks on this thread pass
 /// straight through and the thread cannot be cancelled. Dropping it restores `errno`.
 pub struct Inside {
     pub thread: &'static Thread,
     errno: c_int,
-    cancel_state: c_int,
+    cancel_state: Option<c_int>,
     was_inside: bool,
 }
 
@@ -260,10 +294,10 @@ impl Inside {
     /// called TensorFlow, which it does with no lock held.
     #[inline]
     pub fn again() -> Self {
-        let (thread, mut cancel_state) = (current(), 0);
+        let thread = current();
         let was_inside = thread.inside.replace(true);
-        // SAFETY: the pointer is to a local.
-        unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut cancel_state) };
+        let cancel_state =
+            MAY_CALL_LIBC.load(Relaxed).then(|| set_cancel_state(PTHREAD_CANCEL_DISABLE));
         Self { thread, errno: kernel::errno(), cancel_state, was_inside }
     }
 }
@@ -275,7 +309,15 @@ impl Drop for Inside {
             self.thread.leave();
         }
         kernel::set_errno(self.errno);
-        // SAFETY: the state came from libc, and the pointer is to a field.
-        unsafe { pthread_setcancelstate(self.cancel_state, &mut self.cancel_state) };
+        self.cancel_state.map(set_cancel_state);
     }
+}
+
+/// Returns the state before.
+#[inline]
+fn set_cancel_state(state: c_int) -> c_int {
+    let mut before = 0;
+    // SAFETY: it takes any state, and the pointer is to a local.
+    unsafe { pthread_setcancelstate(state, &mut before) };
+    before
 }

@@ -33,17 +33,22 @@ use crate::sys::{allocator, cache, kernel, own_heap};
 
 /// A process that is neither Python nor a CUDA client counts once its heap passes this.
 const COUNTING_HEAP_BYTES: u64 = 16 << 20;
+/// Up to this many entries, the tables fit in the small reserve of gpumem's own heap.
+const SMALL_CHANGES: u64 = 1000;
 
 static TRACKER: Lock<Option<Tracker>> = Lock::new(None);
 /// The process that the tracker belongs to. A child made by `vfork` or a raw `clone` has another
 /// id.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 static STOPPED: AtomicBool = AtomicBool::new(false);
+static FAILED: AtomicBool = AtomicBool::new(false);
 pub static STRIDES: Strides = Strides::new();
 
 pub struct Tracker {
     pub accounts: Accounts,
     pub mappings: Mappings,
+    /// Anonymous mappings that have never allowed access.
+    pub reservations: Mappings,
     pub residency: Residency,
     pub cuda: CudaBlocks,
     pub primary_contexts: Map<u32, Context>,
@@ -109,6 +114,7 @@ pub struct Saving {
     pub not_before_ns: u64,
     /// From then on, a refusal is saved at once.
     pub next_refusal_ns: u64,
+    pub new_failures: u32,
     pub owes_record: bool,
     pub owes_report: bool,
     pub has_reported: bool,
@@ -139,13 +145,31 @@ pub fn stop() {
     STOPPED.store(true, Relaxed);
 }
 
+/// [`stop`], while the program has yet to end.
+pub fn fail() {
+    FAILED.store(true, Relaxed);
+    stop();
+}
+
+/// Whether a device limit could not count a request now.
+pub fn is_out_of_order() -> bool {
+    FAILED.load(Relaxed) || is_short_of_memory()
+}
+
+/// Once the kernel has refused gpumem memory, the ledgers go on only for a limit's sake.
+#[inline]
+fn is_short_of_memory() -> bool {
+    let is_limited = || config::get().is_some_and(|config| config.settings.limits_device());
+    own_heap::is_exhausted() && !(is_limited() && own_heap::has_room())
+}
+
 pub fn is_own_process() -> bool {
     OWNER.load(Relaxed) == std::process::id()
 }
 
 /// Runs `work` on the tracker, unless tracking has not begun or has stopped.
 pub fn with<T>(inside: &Inside, work: impl FnOnce(&mut Tracker) -> T) -> Option<T> {
-    if own_heap::is_exhausted() { None } else { with_even_if_exhausted(inside, work) }
+    if is_short_of_memory() { None } else { with_even_if_exhausted(inside, work) }
 }
 
 pub fn with_even_if_exhausted<T>(_: &Inside, work: impl FnOnce(&mut Tracker) -> T) -> Option<T> {
@@ -178,6 +202,7 @@ pub fn with_stack<T>(
     inside: &Inside,
     work: impl FnOnce(&mut Tracker, &NativeStack) -> T,
 ) -> Option<T> {
+    (OWNER.load(Relaxed) != 0).then_some(())?;
     let describe = |address| with(inside, |tracker| tracker.modules.describe(address));
     let mut stack = NativeStack::EMPTY;
     stack.capture(inside, describe);
@@ -190,6 +215,7 @@ impl Tracker {
         Self {
             accounts: Accounts::default(),
             mappings: Mappings::default(),
+            reservations: Mappings::default(),
             residency: Residency::default(),
             cuda: CudaBlocks::default(),
             primary_contexts: Map::default(),
@@ -265,10 +291,13 @@ impl Tracker {
             || self.accounts.live_bytes(Space::Host) > COUNTING_HEAP_BYTES
         {
             self.membership.rise_to(Standing::Counts);
+        } else if self.accounts.changes > SMALL_CHANGES {
+            own_heap::enlarge_reserve();
         }
     }
 
-    pub fn snapshot(&self) -> Record {
+    /// Beyond `most_callsites`, the lightest are left out. Their bytes stay in the totals.
+    pub fn snapshot(&self, most_callsites: usize) -> Record {
         let process = Process {
             pid: std::process::id(),
             name: config::get().map(|config| config.name.clone()).unwrap_or_default(),
@@ -278,14 +307,14 @@ impl Tracker {
             ..Process::default()
         };
         let mut record = Record { process, coverage: self.coverage.clone(), ..Record::default() };
-        self.accounts.export(&mut record);
+        self.failures.export(&mut record);
+        self.accounts.export_within(&mut record, most_callsites);
         for (&space, usage) in &mut record.spaces {
             usage.limit = self.limit_state(space).or(usage.limit);
         }
         self.labels.export(&mut record);
         self.definitions.export(&mut record);
         self.stages.export(&mut record);
-        self.failures.export(&mut record);
         self.modules.export(&mut record);
         if self.calls.any_made && !annotation::is_recognised() {
             let gap =

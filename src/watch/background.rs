@@ -2,14 +2,15 @@
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::trim::Trimmer;
+use super::worker::Worker;
 use crate::sys::thread::Inside;
 use crate::sys::{kernel, procfs};
-use crate::tracker;
+use crate::tracker::{self, Tracker};
 
 const TICK: Duration = Duration::from_millis(40);
 /// A slow driver is left alone for this many times as long as it took.
@@ -20,17 +21,26 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 const STACK_BYTES: usize = 8 << 20;
 const TICKS_PER_CENSUS: u64 = 8;
 
-/// The process in which the thread runs. A forked child has another id, and no thread.
-static RUNS_IN: AtomicU32 = AtomicU32::new(0);
+pub(super) static WORKER: Worker = Worker::new();
+static IS_RUNNING: AtomicBool = AtomicBool::new(false);
 static IS_WORKING: AtomicBool = AtomicBool::new(false);
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
 /// Starts the thread unless it runs. The caller is not inside libc or the loader.
 pub fn start() {
-    if RUNS_IN.swap(std::process::id(), Relaxed) != std::process::id() {
-        stop_first_at_exit();
-        kernel::spawn(c"gpumem", STACK_BYTES, run);
+    static STOPS_AT_EXIT: AtomicBool = AtomicBool::new(false);
+    if tracker::is_own_process() && !IS_RUNNING.swap(true, SeqCst) {
+        if !STOPS_AT_EXIT.swap(true, SeqCst) {
+            stop_first_at_exit();
+        }
+        WORKER.start(c"gpumem", STACK_BYTES, || true, run);
     }
+}
+
+pub fn start_in_child() {
+    WORKER.forget();
+    IS_RUNNING.store(false, SeqCst);
+    IS_WORKING.store(false, SeqCst);
 }
 
 /// Handlers run last to first, so this stops the thread before any that exists by now.
@@ -38,7 +48,7 @@ pub fn stop_first_at_exit() {
     extern "C" fn stop() {
         IS_EXITING.store(true, SeqCst);
         let began = Instant::now();
-        while RUNS_IN.load(Relaxed) == std::process::id()
+        while tracker::is_own_process()
             && IS_WORKING.load(SeqCst)
             && began.elapsed() < EXIT_PATIENCE
         {
@@ -57,6 +67,7 @@ fn unless_exiting<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
 }
 
 extern "C" fn run(_: *mut c_void) -> *mut c_void {
+    WORKER.arrive();
     work_until_exit();
     std::ptr::null_mut()
 }
@@ -81,7 +92,17 @@ fn work_until_exit() -> Option<()> {
             trimmer.iter_mut().for_each(|trimmer| trimmer.tick(&inside));
             Some(())
         })?;
-        std::thread::sleep(TICK);
+        // Devices must go on being read, and their driver has threads of its own in any case.
+        let may_end = |tracker: &mut Tracker| {
+            let may_end = tracker.watched_devices.is_empty();
+            tracker.host_watch.has_trimmer &= !may_end;
+            IS_RUNNING.store(!may_end, SeqCst);
+            may_end
+        };
+        if WORKER.rest(TICK) {
+            (!tracker::with(&inside, may_end)?).then_some(())?;
+            WORKER.stay();
+        }
     }
     Some(())
 }

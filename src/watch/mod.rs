@@ -9,20 +9,24 @@ mod pages;
 pub mod pools;
 pub mod saver;
 mod trim;
+mod worker;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use gpumem_record::Space;
 
 use self::host::Reader;
-use crate::process;
 use crate::stack::NativeStack;
 use crate::sys::thread::Inside;
-use crate::sys::{allocator, kernel};
+use crate::sys::{allocator, kernel, procfs};
 use crate::tracker::{self, Tracker};
+use crate::{process, share};
 
 const POLL_EVERY_NS: u64 = 20_000_000;
+/// How long the program waits for a thread to make way.
+const PATIENCE: Duration = Duration::from_millis(500);
 
 static LAST_POLL_NS: AtomicU64 = AtomicU64::new(0);
 
@@ -48,6 +52,7 @@ fn poll_as(inside: &Inside, reader: Reader) {
         process::keep_up(inside, false);
         if reader == Reader::Hook {
             process::warn_if_due(inside);
+            share::check_file();
         }
     }
 }
@@ -62,6 +67,17 @@ pub fn needs_trimmer(tracker: &mut Tracker, stack: &NativeStack) -> bool {
         && tracker.accounts.live_bytes(Space::Host) >= trim::START_BYTES
         && stack.frames().first().is_some_and(|frame| !tracker.modules.is_libcs(frame))
         && !std::mem::replace(&mut tracker.host_watch.has_trimmer, true)
+}
+
+/// Ends gpumem's threads, if the program has no other. They start again when they are wanted.
+pub extern "C" fn make_way() {
+    let Some(_inside) = Inside::enter().filter(|_| tracker::is_own_process()) else { return };
+    // The first can start the second.
+    let workers = [&background::WORKER, &saver::WORKER];
+    let own = workers.iter().filter(|worker| worker.is_there()).count() as u64;
+    if own > 0 && procfs::thread_count().is_none_or(|count| count <= own + 1) {
+        workers.iter().for_each(|worker| worker.end(PATIENCE));
+    }
 }
 
 /// The process may be ending in a signal handler that interrupted `malloc`, so this leaves the

@@ -8,7 +8,7 @@ use crate::sys::lock::{Guard, Lock};
 use crate::sys::thread::{self, Inside};
 use crate::tracker::{self, Tracker};
 
-static TURNS: Lock<()> = Lock::new(());
+static TURNS: Lock<()> = Lock::allowing_signals(());
 
 /// Under a limit, a thread holds this from its estimate of a pool's growth until it has read the
 /// pool again, and while it trims or destroys one.

@@ -5,23 +5,22 @@
 //! program can neither see nor close.
 
 use std::ffi::c_void;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 use std::time::{Duration, Instant};
 
 use super::host::{self, Reader};
+use super::worker::Worker;
 use crate::family::Standing;
 use crate::process;
 use crate::stack::NativeStack;
 use crate::sys::thread::{self, Inside};
-use crate::sys::{allocator, kernel, lock, procfs};
+use crate::sys::{allocator, kernel};
 use crate::tracker::{self, Tracker};
 
 const TICK: Duration = Duration::from_millis(100);
 /// It ends when all is saved and nothing has changed for this long.
 const LINGER: Duration = Duration::from_secs(2);
-/// How long the program waits for it to make way.
-const PATIENCE: Duration = Duration::from_millis(500);
 const LAST_PATIENCE: Duration = Duration::from_secs(10);
 /// A smaller change, or a smaller process, is left to the hooks' own saves.
 const CHANGE_BYTES: u64 = 1 << 20;
@@ -29,11 +28,9 @@ const SMALLEST_BYTES: u64 = 8 << 20;
 
 /// Records are written on another stack.
 const STACK_BYTES: usize = 512 << 10;
-const STARTING: i32 = -1;
-/// The id of the last thread that was started.
-static THREAD: AtomicI32 = AtomicI32::new(0);
+
+pub(super) static WORKER: Worker = Worker::new();
 static IS_RETIRED: AtomicBool = AtomicBool::new(false);
-static MUST_END: AtomicU32 = AtomicU32::new(0);
 
 #[inline]
 pub fn is_wanted(tracker: &Tracker) -> bool {
@@ -70,17 +67,8 @@ pub fn start(inside: &Inside) {
         is_wanted(tracker) && !std::mem::replace(&mut tracker.saving.has_saver, true)
     };
     if tracker::with(inside, claim) == Some(true) && tracker::is_own_process() {
-        MUST_END.store(0, SeqCst);
-        THREAD.store(STARTING, SeqCst);
-        if IS_RETIRED.load(SeqCst) || !kernel::spawn(c"gpumem-saver", STACK_BYTES, run) {
-            THREAD.store(0, SeqCst);
-        }
+        WORKER.start(c"gpumem-saver", STACK_BYTES, || !IS_RETIRED.load(SeqCst), run);
     }
-}
-
-/// Ends the thread, if the program has no other. It saves first.
-pub extern "C" fn make_way() {
-    end(|| procfs::thread_count().is_none_or(|count| count <= 2), PATIENCE);
 }
 
 /// A process whose first thread has ended exits on its last one. That must not be the saver, which
@@ -88,35 +76,21 @@ pub extern "C" fn make_way() {
 pub fn watch_first_thread() {
     extern "C" fn retire(_: *mut c_void) {
         IS_RETIRED.store(true, SeqCst);
-        end(|| true, LAST_PATIENCE);
+        if let Some(_inside) = Inside::enter().filter(|_| tracker::is_own_process()) {
+            WORKER.end(LAST_PATIENCE);
+        }
     }
     kernel::at_thread_end(retire);
 }
 
-fn end(is_needed: impl FnOnce() -> bool, patience: Duration) {
-    let is_there = || match THREAD.load(SeqCst) {
-        0 => false,
-        id => id == STARTING || kernel::has_thread(id),
-    };
-    let inside = Inside::enter().filter(|_| tracker::is_own_process() && is_there());
-    if inside.is_some() && is_needed() {
-        MUST_END.store(1, SeqCst);
-        lock::wake(&MUST_END);
-        let began = Instant::now();
-        while is_there() && began.elapsed() < patience {
-            std::thread::sleep(Duration::from_micros(20));
-        }
-    }
-}
-
 pub fn start_in_child() {
-    THREAD.store(0, SeqCst);
+    WORKER.forget();
     IS_RETIRED.store(false, SeqCst);
     watch_first_thread();
 }
 
 extern "C" fn run(_: *mut c_void) -> *mut c_void {
-    THREAD.store(kernel::thread_id(), SeqCst);
+    WORKER.arrive();
     thread::current().is_mute.set(true);
     kernel::leave_descriptors();
     Inside::enter().and_then(|inside| keep_saving(&inside));
@@ -126,8 +100,7 @@ extern "C" fn run(_: *mut c_void) -> *mut c_void {
 fn keep_saving(inside: &Inside) -> Option<()> {
     let mut changed = Instant::now();
     loop {
-        lock::sleep_while_zero(&MUST_END, TICK);
-        let must_end = MUST_END.load(SeqCst) != 0 || IS_RETIRED.load(SeqCst);
+        let must_end = WORKER.rest(TICK) || IS_RETIRED.load(SeqCst);
         host::read(inside, Reader::Saver);
         if !must_end {
             process::keep_fresh(inside);

@@ -20,6 +20,7 @@ mod host_limit;
 mod install;
 mod kill;
 mod live;
+mod manners;
 mod packages;
 mod parts;
 mod pool;

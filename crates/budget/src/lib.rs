@@ -75,6 +75,10 @@ impl<'a, L: Locks> Member<'a, L> {
         Some(Self { table, slot: index, locks })
     }
 
+    pub fn locks(&self) -> &L {
+        &self.locks
+    }
+
     /// `None` if the table has no room for another key.
     pub fn account(&self, key: NonZeroU64) -> Option<Account> {
         let takes = |entry: &AtomicU64| {

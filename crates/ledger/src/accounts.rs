@@ -238,9 +238,15 @@ impl Accounts {
 
     /// Copies the accounts into a record.
     pub fn export(&self, record: &mut Record) {
-        self.callsites.export(record, |space| self.meters.get(space).map_or(0, |m| m.peaks));
+        self.export_within(record, usize::MAX);
+    }
+
+    /// [`Accounts::export`] for about so many callsites, which include those of the record's failures.
+    pub fn export_within(&self, record: &mut Record, most_callsites: usize) {
         record.spaces =
             self.meters.iter().map(|(space, meter)| (space, meter.usage.clone())).collect();
+        let peaks = |space| self.meters.get(space).map_or(0, |meter| meter.peaks);
+        self.callsites.export(record, most_callsites, peaks);
         record.periods = self.clock.periods.clone();
         self.steps.export(record);
     }
@@ -414,6 +420,22 @@ mod tests {
         assert_eq!(record.coverage.shortened_stacks, count - MAX_WHOLE_STACKS as u64);
         let live: u64 = record.callsites.iter().map(|site| site.totals.live_bytes).sum();
         assert_eq!(live, (3 << 20) * count);
+    }
+
+    #[test]
+    fn a_short_record_keeps_the_heaviest_callsites_and_those_that_failed() {
+        let (mut accounts, mut record) = (Accounts::default(), Record::default());
+        for index in 0..1000 {
+            let native = [NativeFrame::new(ModuleId(0), index)];
+            let stack = StackRef { native: &native, ..StackRef::default() };
+            let _ = accounts.charge(Space::Host, stack, Weight::exact(1 + index), index);
+        }
+        record.failures.push(accounts.failure(Space::Host, StackRef::default(), 5, 0));
+        accounts.export_within(&mut record, 10);
+        let (failure, bytes) = (&record.failures[0], |at| record.callsite(at).totals.peak_bytes);
+        assert_eq!((record.callsites.len(), bytes(failure.callsite)), (11, 0));
+        assert!(failure.holders.iter().map(|own| bytes(own.callsite)).eq((991..=1000).rev()));
+        assert_eq!(record.spaces[&Space::Host].totals.live_bytes, 500_500);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The bounded table of callsites.
 
+use std::cmp::Reverse;
 use std::hash::{BuildHasher, Hash, Hasher};
 
 use foldhash::fast::FixedState;
@@ -146,16 +147,49 @@ impl Callsites {
             .unwrap_or(CallsiteId(u32::MAX))
     }
 
-    /// `peaks` says how many peaks a space has had.
-    pub fn export(&self, record: &mut Record, peaks: impl Fn(Space) -> u64) {
+    /// `peaks` says how many peaks a space has had. The record has its spaces and failures already.
+    pub fn export(&self, record: &mut Record, most: usize, peaks: impl Fn(Space) -> u64) {
         let copy = |entry: &Entry| {
             let mut copy = Entry { site: entry.site.clone(), ..*entry };
             copy.catch_up(peaks(entry.site.space));
             copy.site
         };
-        record.callsites = self.entries.iter().map(copy).collect();
+        record.callsites = match self.entries.len() <= most {
+            true => self.entries.iter().map(copy).collect(),
+            false => self
+                .select(record, most)
+                .iter()
+                .map(|&at| copy(&self.entries[at as usize]))
+                .collect(),
+        };
         record.coverage.shortened_stacks += self.shortened_stacks;
         record.coverage.coarse_callsites = self.coarse_callsites as u64;
+    }
+
+    /// Chooses the heaviest callsites and those that a failure or a peak is at, and numbers the
+    /// record's references anew.
+    fn select(&self, record: &mut Record, most: usize) -> Vec<u32> {
+        let mut kept = Vec::from_iter(0..self.entries.len() as u32);
+        kept.sort_unstable_by_key(|&at| Reverse(self.entries[at as usize].site.totals.peak_bytes));
+        kept.truncate(most);
+        kept.extend(record.failures.iter().map(|failure| failure.callsite));
+        kept.extend(record.spaces.values().filter_map(|usage| Some(usage.peak?.callsite)));
+        kept.sort_unstable();
+        kept.dedup();
+        let new = |old: u32| kept.binary_search(&old).ok().map(|at| at as u32);
+        let renumber = |callsite: &mut u32| new(*callsite).map(|own| *callsite = own).is_some();
+        for failure in &mut record.failures {
+            renumber(&mut failure.callsite);
+            failure.holders.retain_mut(|holder| renumber(&mut holder.callsite));
+            failure.map.iter_mut().for_each(|own| own.callsite = own.callsite.and_then(new));
+        }
+        for peak in record.spaces.values_mut().filter_map(|usage| usage.peak.as_mut()) {
+            renumber(&mut peak.callsite);
+        }
+        let (count, all) = (kept.len(), self.entries.len());
+        let gap = format!("Memory was short, so only {count} of {all} callsites were judged.");
+        record.coverage.gaps.push(gap);
+        kept
     }
 
     /// Finds a callsite, or adds it if there are fewer than `room`.

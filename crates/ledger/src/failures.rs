@@ -45,8 +45,10 @@ impl Failures {
         let same = self.settled.iter().position(|other| other.callsite == failure.callsite);
         match same {
             Some(index) => failure.count += self.settled.remove(index).count,
-            None if self.settled.len() == MAX_FAILURES => drop(self.settled.remove(0)),
-            None => self.has_news = true,
+            None => {
+                self.settled.drain(..(self.settled.len() + 1).saturating_sub(MAX_FAILURES));
+                self.has_news = true;
+            }
         }
         self.settled.push(failure);
     }
@@ -91,5 +93,23 @@ impl Failures {
         let pending = self.pending.iter().map(|refusal| &refusal.failure);
         record.failures = self.settled.iter().chain(pending).cloned().collect();
         record.failures.sort_by_key(|failure| failure.moment.at_ns);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_new_callsite_is_news_however_many_failed_before() {
+        let mut failures = Failures::default();
+        for callsite in 0..3 * MAX_FAILURES as u32 {
+            let news = [(); 2].map(|()| {
+                failures.fail(Failure { callsite, ..Failure::default() });
+                failures.take_news(0)
+            });
+            assert_eq!(news, [true, false]);
+        }
+        assert_eq!(failures.settled.len(), MAX_FAILURES);
     }
 }

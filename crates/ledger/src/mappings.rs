@@ -26,11 +26,18 @@ impl Mappings {
     }
 
     pub fn bytes_in(&self, range: Range<u64>) -> u64 {
+        self.parts(range).map(|part| part.end - part.start).sum()
+    }
+
+    /// The parts of a range that are mapped.
+    pub fn within(&self, range: Range<u64>) -> Vec<Range<u64>> {
+        self.parts(range).filter(|part| !part.is_empty()).collect()
+    }
+
+    fn parts(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
         let before = self.by_start.range(..range.end).rev();
-        let overlapping = before.take_while(|(_, mapping)| mapping.end > range.start);
-        overlapping
-            .map(|(&start, mapping)| mapping.end.min(range.end) - start.max(range.start))
-            .sum()
+        let overlapping = before.take_while(move |(_, mapping)| mapping.end > range.start);
+        overlapping.map(move |(&start, own)| start.max(range.start)..own.end.min(range.end))
     }
 
     /// Adds a mapping over a range that has been [`cut`](Self::cut).

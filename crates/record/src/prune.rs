@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::Process;
 use crate::store::{self, PARTIAL_EXTENSION};
@@ -11,10 +11,13 @@ use crate::store::{self, PARTIAL_EXTENSION};
 /// One job may have more ranks than the folder keeps runs, and a process on another machine may
 /// be running. Such runs stay, uncounted, for this long after they were last saved to.
 const GRACE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// The program waits for this, so what is left is for later runs.
+const PATIENCE: Duration = Duration::from_millis(250);
 
 /// Keeps the newest `kept` runs in a `GPUMEM_DIR`. An older one stays too if it is someone else's,
 /// is still running, or has been renamed or added to.
 pub fn prune(dir: &Path, kept: usize) {
+    let began = Instant::now();
     let user = rustix::process::geteuid().as_raw();
     let dated = store::list(dir).into_iter().filter(|run| has_runs_name(run)).filter_map(|run| {
         let about =
@@ -26,11 +29,10 @@ pub fn prune(dir: &Path, kept: usize) {
             && (has_ranks_name(run) || store::peek(run).any(|process| may_be_a_rank(&process)))
     };
     let mut runs: Vec<_> = dated.collect();
-    if runs.len() > kept {
-        runs.retain(|run| !is_spared(run));
-    }
     runs.sort_unstable();
-    for (_, run) in &runs[..runs.len().saturating_sub(kept)] {
+    let is_in_time = |_: &&(SystemTime, PathBuf)| began.elapsed() < PATIENCE;
+    let candidates = runs.iter().rev().filter(|_| runs.len() > kept).take_while(is_in_time);
+    for (_, run) in candidates.filter(|run| !is_spared(run)).skip(kept) {
         let files = store::list(run);
         if !files.is_empty() && files.iter().all(|file| is_done_with(file)) {
             files.iter().for_each(|file| drop(fs::remove_file(file)));

@@ -27,6 +27,8 @@ pub struct Run {
     pub is_job: bool,
     /// The runs of ranks that were started again while the job ran.
     pub earlier: Vec<PathBuf>,
+    /// How many processes were not read, so as to bound memory.
+    pub left_out: usize,
     /// Files that were there but could not be read.
     pub unreadable: Vec<LoadError>,
 }

@@ -17,6 +17,7 @@ mod json;
 mod leak;
 mod lines;
 mod load;
+mod locks;
 mod names;
 mod notes;
 mod parts;
@@ -54,7 +55,7 @@ use files::FileNames;
 use finding::Finding;
 pub use finding::Verdict;
 pub use lines::{Figures, Line, Row};
-pub use load::load;
+pub use load::{load, load_descendants};
 pub use names::{resolve_every_frame, resolve_names, resolve_unfinished};
 use processes::Joint;
 use ranks::Member;
@@ -107,7 +108,11 @@ impl<'a> Report<'a> {
         };
         let outlines = run.outlines.iter().filter(|own| !processes::is_helper(own, &run.outlines));
         let mut ranks = ranks::compare(subjects.iter().map(|own| own.record).chain(outlines), gist);
-        let missing_ranks = if run.is_job || ranks.len() > 1 { ranks::missing(&ranks) } else { 0 };
+        let missing_ranks = if (run.is_job || ranks.len() > 1) && run.left_out == 0 {
+            ranks::missing(&ranks)
+        } else {
+            0
+        };
         if ranks.len() < 2 {
             ranks.clear();
         }

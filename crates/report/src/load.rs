@@ -4,17 +4,18 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use gpumem_record::Record;
 use gpumem_record::job::Survey;
 use gpumem_record::store::{self, LoadError, Run};
+use gpumem_record::{Process, Record};
 
 use crate::ranks::{self, Member};
-use crate::{fate, resolve_unfinished};
+use crate::{Verdict, fate, resolve_unfinished};
 
 /// Ranks are read whole until there are this many, or this many bytes of them.
 const MAX_WHOLE_RANKS: usize = 32;
 const MAX_WHOLE_BYTES: u64 = 16 << 20;
 const MIN_WHOLE_RANKS: usize = 4;
+const MAX_DESCENDANTS: usize = 128;
 
 /// Takes a record, a run's folder or a `GPUMEM_DIR`. The last means its newest run and the other
 /// ranks of that run's job, which `with_other_ranks` asks for in the case of a folder.
@@ -33,6 +34,40 @@ pub fn load(path: &Path, with_other_ranks: bool) -> Result<Run, LoadError> {
     };
     resolve_unfinished(&mut run);
     Ok(run)
+}
+
+/// The records that a process's descendants have left in its run, as far as `most_bytes` of them
+/// go. Those with the most serious verdict are read first, and then those that held the most.
+pub fn load_descendants(folder: &Path, of: &Process, most_bytes: u64) -> Run {
+    let mut run = Run::of(folder.into(), Vec::new());
+    let mut candidates = Vec::new();
+    for file in store::record_files(folder) {
+        match store::read_outline(&file) {
+            Ok(Record { process, spaces, .. })
+                if process.ancestors.contains(&of.pid)
+                    && process.started_unix_ns >= of.started_unix_ns =>
+            {
+                // One that was killed has no verdict yet, and may have the worst.
+                let verdict = process.gist.and_then(|gist| Verdict::named(&gist.verdict));
+                let peak_bytes = spaces.values().map(|usage| usage.totals.peak_bytes).max();
+                candidates.push((verdict.unwrap_or(Verdict::Leaked), Reverse(peak_bytes), file));
+            }
+            Ok(_) => {}
+            Err(error) => run.unreadable.push(error),
+        }
+    }
+    candidates.sort_unstable();
+    let mut room_bytes = most_bytes.min(MAX_WHOLE_BYTES);
+    let fits = |file: &&PathBuf| {
+        let bytes = file.metadata().map_or(0, |about| about.len());
+        room_bytes.checked_sub(bytes).map(|left_bytes| room_bytes = left_bytes).is_some()
+    };
+    let files = candidates.iter().map(|(.., file)| file).filter(fits).take(MAX_DESCENDANTS);
+    let files = Vec::from_iter(files);
+    run.left_out = candidates.len() - files.len();
+    run.read(files);
+    resolve_unfinished(&mut run);
+    run
 }
 
 fn read_job(path: PathBuf, Survey { mut outlines, unreadable, earlier }: Survey) -> Run {

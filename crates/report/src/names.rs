@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 
 use gpumem_record::store::Run;
@@ -10,6 +10,7 @@ use gpumem_record::{Caller, Callsite, FilePath, Module, NativeFrame, Record};
 
 use crate::blame::Frame;
 use crate::files::FileNames;
+use crate::locks::LockedFiles;
 use crate::subject::Subject;
 use crate::suppress::Patterns;
 use crate::{fate, growing, symbols};
@@ -25,6 +26,7 @@ const WEIGHTY_BYTES: u64 = 1 << 20;
 /// Looks up whatever the record lacks. Names that it holds already are kept.
 pub fn resolve_names(record: &mut Record) {
     // Native frames decide how some callsites are grouped, so those need names before any verdict.
+    let locked = LockedFiles::now();
     let has_patterns = !record.suppressions.is_empty();
     let needs_names = |site: &&Callsite| {
         let is_weighty = site.totals.peak_bytes >= WEIGHTY_BYTES;
@@ -37,11 +39,12 @@ pub fn resolve_names(record: &mut Record) {
     };
     let failed = record.failures.iter().map(|failure| record.callsite(failure.callsite));
     let sites = record.callsites.iter().filter(needs_names).chain(failed);
-    add_symbols(record, sites.flat_map(|site| &site.stack.native).copied().collect());
+    add_symbols(record, sites.flat_map(|site| &site.stack.native).copied().collect(), &locked);
 
     let subject = Subject::new(record, &mut Patterns::of([&*record]), &FileNames::default());
     let mut findings = subject.findings();
-    let gist = record.process.rank.as_ref().map(|_| subject.gist(&findings));
+    let gist = (record.process.rank.is_some() || !record.process.ancestors.is_empty())
+        .then(|| subject.gist(&findings));
     findings.extend(growing::unsettled(&subject));
     let mut groups: Vec<_> = subject.groups.iter().collect();
     groups.sort_by_cached_key(|group| Reverse(group.series.peak_bytes()));
@@ -61,13 +64,11 @@ pub fn resolve_names(record: &mut Record) {
         .collect();
     drop(findings);
     record.process.gist = gist;
-    add_symbols(record, shown);
+    add_symbols(record, shown, &locked);
     for place in lines {
-        record
-            .names
-            .source_lines
-            .entry(place)
-            .or_insert_with_key(|(file, line)| source_line(file, *line));
+        record.names.source_lines.entry(place).or_insert_with_key(|(file, line)| {
+            locked.allow(file.as_path()).then(|| source_line(file, *line))?
+        });
     }
 }
 
@@ -112,11 +113,12 @@ pub fn resolve_every_frame(run: &mut Run) {
     }
 }
 
-fn add_symbols(record: &mut Record, frames: BTreeSet<NativeFrame>) {
+fn add_symbols(record: &mut Record, frames: BTreeSet<NativeFrame>, locked: &LockedFiles) {
     let mut by_module = BTreeMap::<_, Vec<_>>::new();
     for frame in frames.into_iter().filter(|frame| !record.names.symbols.contains_key(frame)) {
         by_module.entry(usize::from(frame.module().0)).or_default().push(frame);
     }
+    by_module.retain(|&module, _| locked.allow(record.modules[module].path.as_path()));
     for (module, frames) in by_module {
         let addresses: Vec<_> = frames.iter().map(|frame| frame.address()).collect();
         let found = symbols::look_up(&record.modules[module], &addresses);
@@ -125,8 +127,6 @@ fn add_symbols(record: &mut Record, frames: BTreeSet<NativeFrame>) {
 }
 
 fn source_line(file: &FilePath, line: u32) -> Option<String> {
-    // A script may have come from a pipe or a device, which must not be opened.
-    fs::metadata(file.as_path()).ok().filter(fs::Metadata::is_file)?;
     let reader = BufReader::new(File::open(file.as_path()).ok()?.take(MAX_SOURCE_BYTES));
     let text = reader.split(b'\n').map_while(Result::ok).nth(line.checked_sub(1)? as usize)?;
     Some(String::from_utf8_lossy(text.trim_ascii()).chars().take(MAX_LINE_CHARS).collect())

@@ -20,6 +20,10 @@ pub(crate) fn about(
     if let Some(status) = subjects.first().and_then(|own| doubt::failed_status(own.record)) {
         notes.push(format!("The process exited with status {status}."));
     }
+    if run.left_out > 0 {
+        let processes = words::count(run.left_out as f64, "lighter process");
+        notes.push(format!("Left out: {processes}, which gpumem report includes."));
+    }
     if let missing @ 1.. = missing_ranks {
         notes.push(format!("No record was found for {}.", words::count(missing as f64, "rank")));
     }

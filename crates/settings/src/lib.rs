@@ -71,7 +71,7 @@ pub struct Settings {
     pub trim: bool,
     pub user_packages: Vec<String>,
     pub library_packages: Vec<String>,
-    suppress: Option<PathBuf>,
+    pub suppress: Option<PathBuf>,
     log: Targets,
     /// Misspelt names, and settings that are unlikely to be meant.
     pub warnings: Vec<String>,
@@ -133,7 +133,7 @@ impl Settings {
             }
         }
         // A limit or the pool needs its space's ledger, whatever `GPUMEM_TRACK` says.
-        let limits_device = settings.device_limit.is_some() || settings.pinned_limit.is_some();
+        let limits_device = settings.limits_device();
         settings.track_device |= limits_device || settings.pool != PoolMode::Off;
         settings.track_host |= settings.host_limit.is_some() || settings.trim;
         if settings.group.is_some() && !limits_device && settings.host_limit.is_none() {
@@ -142,6 +142,11 @@ impl Settings {
                 .push("GPUMEM_GROUP is set with no limit, so this process is in no budget".into());
         }
         Ok(settings)
+    }
+
+    /// Whether a limit holds for memory that the CUDA driver gives.
+    pub fn limits_device(&self) -> bool {
+        self.device_limit.is_some() || self.pinned_limit.is_some()
     }
 
     /// Whether `GPUMEM_LOG` lets gpumem's diagnostics of this level through.
