@@ -1,7 +1,7 @@
 //! Which processes form a run, and which of them print its report.
 //!
-//! A process that counts shows labels in its /proc/PID/maps, and a descendant reads them when it
-//! ends. Nothing goes through the environment, which the program can see and may replace.
+//! A process that counts names a mapping after its run. Its descendants read the name from
+//! /proc/PID/maps. Nothing goes through the environment, which the program can see and may replace.
 
 use std::ffi::CString;
 use std::hash::BuildHasher;

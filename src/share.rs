@@ -14,7 +14,7 @@ use crate::config;
 use crate::sys::kernel;
 use crate::sys::lock::Lock;
 use crate::sys::shared_file::SharedFile;
-use crate::sys::thread::{self, Inside};
+use crate::sys::thread::{self, ReentrancyGuard};
 
 /// Part of the file's name. It changes with the table's layout or the meaning of its figures.
 const TABLE_VERSION: u32 = 1;
@@ -40,7 +40,12 @@ pub unsafe fn leave_to_parent() {
 impl Share {
     /// `key` names the resource to other processes, and `variable` names it to the user. A member
     /// whose limit is above the others' takes theirs, so that a newcomer cannot break their cap.
-    pub fn open(inside: &Inside, key: Option<&[u8]>, variable: &str, limit_bytes: u64) -> Self {
+    pub fn open(
+        inside: &ReentrancyGuard,
+        key: Option<&[u8]>,
+        variable: &str,
+        limit_bytes: u64,
+    ) -> Self {
         let alone = Self { limit_bytes, group: None };
         let Some(name) = config::get().and_then(|config| config.settings.group.as_ref()) else {
             return alone;
@@ -67,7 +72,7 @@ impl Share {
     }
 
     /// The state of a limit for a process that only looks, and so holds nothing and says nothing.
-    pub fn observe(inside: &Inside, key: &[u8], limit_bytes: u64) -> LimitState {
+    pub fn observe(inside: &ReentrancyGuard, key: &[u8], limit_bytes: u64) -> LimitState {
         let name = config::get().and_then(|config| config.settings.group.as_ref());
         let group = name.and_then(|name| join(inside, name));
         let group =
@@ -128,7 +133,7 @@ pub fn check_file() {
     }
 }
 
-fn join(_: &Inside, name: &std::ffi::OsStr) -> Option<&'static Group> {
+fn join(_: &ReentrancyGuard, name: &std::ffi::OsStr) -> Option<&'static Group> {
     *GROUP.lock(|| true)?.get_or_insert_with(|| {
         let path = path(name.as_encoded_bytes());
         let joined = SharedFile::map(path.clone()).and_then(|(file, table)| {

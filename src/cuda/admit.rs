@@ -9,7 +9,7 @@ use gpumem_record::Space;
 use super::{Call, Layer, Operation, SUCCESS, Status};
 use crate::driver;
 use crate::limit::device::{self, Want};
-use crate::sys::thread::{self, Inside};
+use crate::sys::thread::{self, ReentrancyGuard};
 use crate::watch::pools::{self, Turn};
 use crate::{pool, tracker};
 
@@ -22,7 +22,7 @@ const PITCH_BYTES: u64 = 512;
 static REACHES_DRIVER: AtomicU64 = AtomicU64::new(0);
 
 impl Call {
-    /// Inside a runtime call, the driver call answers for the request from here on.
+    /// ReentrancyGuard a runtime call, the driver call answers for the request from here on.
     pub(super) fn hand_over_admission(&self) {
         let thread = thread::current();
         if self.hook.layer == Layer::Driver && thread.in_runtime_call.get() && device::is_on() {
@@ -47,7 +47,10 @@ impl Call {
             matches!(self.hook.operation, Operation::TrimPool | Operation::DestroyPool)
                 || want.is_some_and(|want| want.pool.is_some());
         let _turn = changes_pool.then(Turn::take);
-        if want.zip(Inside::enter()).is_some_and(|(want, inside)| !device::admit(&inside, want)) {
+        if want
+            .zip(ReentrancyGuard::enter())
+            .is_some_and(|(want, inside)| !device::admit(&inside, want))
+        {
             return self.refuse();
         }
         let allowed_bytes = tracker::enter(|tracker| {
@@ -59,7 +62,7 @@ impl Call {
         let mut status = serve();
         if let (SUCCESS, Some(Want { space, pool: Some(_), .. }), Some(Some(bytes))) =
             (status, want, allowed_bytes)
-            && let Some(inside) = Inside::enter()
+            && let Some(inside) = ReentrancyGuard::enter()
             && device::is_overdrawn(&inside, space, bytes)
         {
             self.take_back(&inside);
@@ -84,7 +87,7 @@ impl Call {
     }
 
     /// Frees the block that this stream-ordered call has just been given.
-    fn take_back(&self, inside: &Inside) -> Option<()> {
+    fn take_back(&self, inside: &ReentrancyGuard) -> Option<()> {
         let address = DevicePtr(self.peek(0, 0).map(u64::from_le_bytes)?);
         tracker::with(inside, |tracker| {
             let block = tracker.cuda.take(BlockKey::Address(address));

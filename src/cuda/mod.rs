@@ -2,9 +2,9 @@
 
 mod admit;
 mod array;
-mod attend;
 mod call;
 mod observe;
+mod pool_intercepts;
 mod pooled;
 mod query;
 mod table;

@@ -9,8 +9,8 @@ use super::call::Succeeded;
 use super::{Call, Layer, Operation, SUCCESS, Status};
 use crate::limit::{self, Refusal};
 use crate::pool::gates::ENDINGS;
-use crate::pool::upkeep;
-use crate::sys::thread::{self, Inside};
+use crate::pool::maintenance;
+use crate::sys::thread::{self, ReentrancyGuard};
 use crate::tracker::{self, Request, Tracker};
 use crate::{driver, watch};
 
@@ -45,7 +45,7 @@ impl Call {
         if status == driver::OUT_OF_MEMORY
             && self.is_first_sight_of(REFUSED)
             && let Some(want) = self.wants()
-            && let Some(inside) = Inside::enter()
+            && let Some(inside) = ReentrancyGuard::enter()
         {
             Refusal::new(want.space, want.bytes).enter_unless_tensorflows(&inside);
         }
@@ -109,7 +109,7 @@ impl Call {
             }),
             DestroyContext => self.may_end_context(|| end_context(Some(Context(first)), None)),
             RetainPrimaryContext => self.forward_then(|done| {
-                let Some(inside) = Inside::enter() else { return };
+                let Some(inside) = ReentrancyGuard::enter() else { return };
                 let (device, context) = (second as u32, Context(done.result()));
                 tracker::with(&inside, |tracker| {
                     let is_new = tracker.primary_contexts.insert(device, context).is_none();
@@ -249,7 +249,7 @@ fn add(key: BlockKey, space: Space, bytes: u64, lifetime: Lifetime) {
 }
 
 fn charge(space: Space, bytes: u64, keep: impl FnOnce(&mut Tracker, Charge)) {
-    let Some(inside) = Inside::enter() else { return };
+    let Some(inside) = ReentrancyGuard::enter() else { return };
     let kind = match inside.thread {
         thread if thread.slab_allocator.get() != 0 => Kind::Slab,
         thread if thread.in_tensor_allocator.get() => Kind::Tensor,
@@ -266,15 +266,15 @@ fn charge(space: Space, bytes: u64, keep: impl FnOnce(&mut Tracker, Charge)) {
 }
 
 fn refresh_pool(pool: Pool) {
-    if let Some(inside) = Inside::enter() {
+    if let Some(inside) = ReentrancyGuard::enter() {
         watch::pools::refresh(&inside, pool, Tracker::redeem);
     }
 }
 
 fn end_context(context: Option<Context>, of: Option<u32>) {
-    let Some(inside) = Inside::enter() else { return };
+    let Some(inside) = ReentrancyGuard::enter() else { return };
     tracker::with(&inside, |tracker| tracker.cuda.end_context(&mut tracker.accounts, context, of));
-    context.into_iter().for_each(|context| upkeep::end_context(&inside, context));
+    context.into_iter().for_each(|context| maintenance::end_context(&inside, context));
 }
 
 fn end_primary_context(device: u32) {

@@ -15,8 +15,8 @@ use crate::driver::streams::Stream;
 use crate::limit::Refusal;
 use crate::pool::blocks::{self, Owner};
 use crate::pool::gates::CAPTURES;
-use crate::pool::{self, Request, upkeep};
-use crate::sys::thread::Inside;
+use crate::pool::{self, Request, maintenance};
+use crate::sys::thread::ReentrancyGuard;
 
 /// A bit for each device whose default pool has rules that gpumem's cannot keep.
 static LEFT_TO_DRIVER: AtomicU64 = AtomicU64::new(0);
@@ -29,7 +29,7 @@ impl Call {
     /// `None` leaves the call to the driver.
     pub(super) fn serve_from_pool(&self) -> Option<Status> {
         (self.hook.layer == Layer::Driver && pool::is_on()).then_some(())?;
-        let inside = Inside::enter()?;
+        let inside = ReentrancyGuard::enter()?;
         let [first, second, third, fourth, ..] = self.arguments;
         let stream = |handle| Stream::new(handle, self.hook.is_per_thread());
         let status = |outcome: Result<(), Status>| outcome.err().unwrap_or(SUCCESS);
@@ -57,7 +57,7 @@ impl Call {
             }
             Operation::TrimPool => {
                 driver::owner_of_default_pool(Pool(first))
-                    .inspect(|&device| upkeep::trim(&inside, device, second));
+                    .inspect(|&device| maintenance::trim(&inside, device, second));
                 None
             }
             // The pool's pages are not the program's to keep.
@@ -66,7 +66,7 @@ impl Call {
         }
     }
 
-    fn take_from_pool(&self, inside: &Inside, request: Request) -> Option<Status> {
+    fn take_from_pool(&self, inside: &ReentrancyGuard, request: Request) -> Option<Status> {
         (request.bytes > 0 && self.arguments[0] != 0).then_some(())?;
         match pool::allocate(inside, request) {
             Ok(address) => {
@@ -91,26 +91,26 @@ impl Call {
         if !pool::is_on() || self.hook.layer != Layer::Driver {
             return status;
         }
-        let mut retry_if = |gives: &dyn Fn(&Inside) -> bool| {
+        let mut retry_if = |gives: &dyn Fn(&ReentrancyGuard) -> bool| {
             if status == driver::OUT_OF_MEMORY
-                && Inside::enter().is_some_and(|inside| gives(&inside))
+                && ReentrancyGuard::enter().is_some_and(|inside| gives(&inside))
             {
                 status = call();
             }
         };
         let device = match self.wants().map(|want| (want.space, want.bytes)) {
             Some((Space::Device(device) | Space::Managed(device), bytes)) => {
-                retry_if(&|inside| upkeep::give_back(inside, device, bytes));
-                retry_if(&|inside| upkeep::give_back(inside, device, u64::MAX));
+                retry_if(&|inside| maintenance::give_back(inside, device, bytes));
+                retry_if(&|inside| maintenance::give_back(inside, device, u64::MAX));
                 device
             }
             _ if self.hook.operation == Operation::TakeUnseen => {
-                retry_if(&upkeep::give_back_all);
+                retry_if(&maintenance::give_back_all);
                 driver::current_device()
             }
             _ => return status,
         };
-        Inside::enter().and_then(|inside| upkeep::restore_headroom(&inside, device));
+        ReentrancyGuard::enter().and_then(|inside| maintenance::restore_headroom(&inside, device));
         status
     }
 }

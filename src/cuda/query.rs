@@ -5,8 +5,8 @@ use super::call::Succeeded;
 use super::{Call, Status};
 use crate::driver;
 use crate::limit::device;
-use crate::pool::upkeep;
-use crate::sys::thread::Inside;
+use crate::pool::maintenance;
+use crate::sys::thread::ReentrancyGuard;
 use crate::watch::nvml::{Device, Nvml};
 
 /// `cudaDeviceProp::totalGlobalMem`, from CUDA 10 on.
@@ -18,17 +18,17 @@ type Place = (usize, usize);
 impl Call {
     pub fn answer(&self) -> Status {
         if matches!(self.hook.operation, AskFreeAndTotal | AskNvml | AskNvmlV2) {
-            Inside::enter().iter().for_each(upkeep::settle);
+            ReentrancyGuard::enter().iter().for_each(maintenance::settle);
         }
         self.forward_then(|done| {
-            if let Some(inside) = device::is_on().then(Inside::enter).flatten() {
+            if let Some(inside) = device::is_on().then(ReentrancyGuard::enter).flatten() {
                 self.cap(&inside, done);
             }
         })
     }
 
     /// Capping an answer twice, in the driver and then in the runtime, changes nothing more.
-    fn cap(&self, inside: &Inside, done: Succeeded) -> Option<()> {
+    fn cap(&self, inside: &ReentrancyGuard, done: Succeeded) -> Option<()> {
         let query = self.hook.operation;
         let (total, free, used): (Place, Option<Place>, Option<Place>) = match query {
             AskFreeAndTotal => ((1, 0), Some((0, 0)), None),

@@ -191,7 +191,7 @@ fn dispatch(call: Call) -> Status {
     match call.hook.operation {
         _ if !is_wanted(call.hook) => call.forward(),
         _ if call.hook.is_query() => call.answer(),
-        _ if call.hook.is_for_pool() => call.attend(),
+        _ if call.hook.is_for_pool() => call.intercept_for_pool(),
         Operation::GetProcAddress => get_proc_address(&call),
         _ => call.observe(),
     }

@@ -11,7 +11,7 @@ use super::{bootstrap, next};
 use crate::config;
 use crate::limit::{self, Refusal};
 use crate::sys::kernel::{self, PAGE_BYTES};
-use crate::sys::thread::{self, Inside, Thread};
+use crate::sys::thread::{self, ReentrancyGuard, Thread};
 use crate::sys::{filter, own_heap};
 use crate::tracker::{self, Request};
 use crate::watch::{self, saver};
@@ -163,7 +163,7 @@ unsafe extern "C" fn free_slowly(block: Block) {
     if block.is_null() || bootstrap::readable_bytes(block).is_some() {
         return;
     }
-    let slab_bytes = Inside::enter().and_then(|inside| {
+    let slab_bytes = ReentrancyGuard::enter().and_then(|inside| {
         watch::poll(&inside);
         let (slab_bytes, wants_saver) = tracker::with(&inside, |tracker| {
             let charge = tracker.take_block(block.addr())?;
@@ -229,7 +229,7 @@ fn offer(block: Block, bytes: usize, alignment: usize, old: Option<Charge>) {
 
 #[inline(always)]
 fn record(block: Block, bytes: usize, alignment: usize, weight: Weight, old: Option<Charge>) {
-    let Some(inside) = Inside::enter() else { return };
+    let Some(inside) = ReentrancyGuard::enter() else { return };
     let needs = tracker::with_stack(&inside, |tracker, stack| {
         let mut callers = stack.frames().iter().take(NEW_FRAMES + 1);
         let kind = match () {
@@ -272,7 +272,8 @@ fn note_refusal(bytes: usize) {
     let is_shortage = kernel::errno() == libc::ENOMEM && (1..ABSURD_BYTES).contains(&bytes);
     let is_tracked = config::get().is_some_and(|config| config.settings.track_host);
     let is_news = !thread.tally.was_refused.take() && !thread.in_cuda_call();
-    if let Some(inside) = Inside::enter().filter(|_| is_shortage && is_tracked && is_news) {
+    if let Some(inside) = ReentrancyGuard::enter().filter(|_| is_shortage && is_tracked && is_news)
+    {
         Refusal::new(Space::Host, bytes as u64).enter_unless_tensorflows(&inside);
     }
 }

@@ -3,14 +3,14 @@
 use std::ffi::c_int;
 
 use crate::sys::procfs::Maps;
-use crate::sys::thread::Inside;
+use crate::sys::thread::ReentrancyGuard;
 use crate::sys::{kernel, loader};
 
 #[unsafe(no_mangle)]
 extern "C" fn mlockall(flags: c_int) -> c_int {
     let is_locked = kernel::lock_all(flags)
         || kernel::errno() == libc::ENOMEM
-            && Inside::enter().is_some_and(|_inside| lock_all_but_own(flags));
+            && ReentrancyGuard::enter().is_some_and(|_inside| lock_all_but_own(flags));
     if is_locked { 0 } else { -1 }
 }
 

@@ -9,7 +9,7 @@ use gpumem_record::{Kind, Space};
 use super::{heap, next};
 use crate::limit::host::{self, Purpose};
 use crate::sys::kernel::{self, PAGE_BYTES};
-use crate::sys::thread::{self, Inside};
+use crate::sys::thread::{self, ReentrancyGuard};
 use crate::sys::{allocator, signal};
 use crate::tracker::{self, Request, Tracker};
 use crate::watch::{self, saver};
@@ -125,7 +125,7 @@ impl Admission {
     fn of(bytes: usize, replaced: Range<u64>) -> Option<Self> {
         // An allocator's mappings are counted as it hands them out, and it may hold its own lock.
         let added_bytes = || {
-            let added = tracker::with_stack(&Inside::enter()?, |tracker, stack| {
+            let added = tracker::with_stack(&ReentrancyGuard::enter()?, |tracker, stack| {
                 let added_bytes =
                     bytes.saturating_sub(tracker.mappings.bytes_in(replaced) as usize);
                 (added_bytes > 0 && !tracker.modules.maps_for_others(stack)).then_some(added_bytes)
@@ -159,7 +159,7 @@ fn pages(start: Address, bytes: usize) -> Range<u64> {
 /// Records a mapping that takes the place of `old`.
 #[inline(never)]
 fn record(range: Range<u64>, old: Pieces, mut admission: Admission) {
-    let Some(inside) = Inside::enter() else { return };
+    let Some(inside) = ReentrancyGuard::enter() else { return };
     let wants_saver = tracker::with_stack(&inside, |tracker, stack| {
         cut(tracker, range.clone());
         let mut old = old.into_iter().filter_map(|(_, charge)| charge);
@@ -186,7 +186,7 @@ fn record(range: Range<u64>, old: Pieces, mut admission: Admission) {
 }
 
 /// Starting a thread calls `calloc`, which neither an allocator nor a signal handler may.
-fn start_saver(inside: &Inside) {
+fn start_saver(inside: &ReentrancyGuard) {
     if allocator::is_glibcs_alone() && !signal::is_any_blocked() {
         saver::start_if_safe(inside);
     }
@@ -226,7 +226,7 @@ fn settle(pieces: Pieces, succeeded: bool) {
         host::note_mapped(tracker.mappings.bytes(), 0);
         saver::is_wanted(tracker)
     });
-    if let Some(inside) = Inside::enter().filter(|_| wants_saver == Some(true)) {
+    if let Some(inside) = ReentrancyGuard::enter().filter(|_| wants_saver == Some(true)) {
         start_saver(&inside);
     }
     if host::is_on() {

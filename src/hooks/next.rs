@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
-use crate::sys::thread::Inside;
+use crate::sys::thread::ReentrancyGuard;
 use crate::sys::{kernel, loader};
 
 type Block = *mut c_void;
@@ -103,7 +103,7 @@ next! {
 pub fn ready() -> bool {
     static READY: AtomicBool = AtomicBool::new(false);
     READY.load(Acquire)
-        || Inside::enter().is_some_and(|_inside| {
+        || ReentrancyGuard::enter().is_some_and(|_inside| {
             resolve_all();
             READY.store(true, Release);
             true

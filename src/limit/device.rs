@@ -8,7 +8,7 @@ use super::{Refusal, on_limit};
 use crate::config::Config;
 use crate::share::Share;
 use crate::sys::headroom;
-use crate::sys::thread::Inside;
+use crate::sys::thread::ReentrancyGuard;
 use crate::tracker::{self, Cap, Tracker, capped_space};
 use crate::watch::pools::{self, Turn};
 use crate::{config, driver, watch};
@@ -30,7 +30,7 @@ pub fn is_on() -> bool {
 
 /// Decides on a request. One that is admitted must be followed by [`Tracker::redeem`]. The caller
 /// holds the pools' turn if the request is for a pool.
-pub fn admit(inside: &Inside, want: Want) -> bool {
+pub fn admit(inside: &ReentrancyGuard, want: Want) -> bool {
     let only_warns = on_limit() == OnLimit::Warn;
     if tracker::is_out_of_order() {
         return !refuses_blindly(want.space);
@@ -57,7 +57,11 @@ pub fn admit(inside: &Inside, want: Want) -> bool {
 }
 
 /// [`Tracker::admit`], which fails if the tracker does.
-pub fn set_aside(inside: &Inside, space: Space, bytes: impl FnOnce(&Tracker) -> u64) -> bool {
+pub fn set_aside(
+    inside: &ReentrancyGuard,
+    space: Space,
+    bytes: impl FnOnce(&Tracker) -> u64,
+) -> bool {
     let fits = tracker::with(inside, |tracker| tracker.admit(space, bytes(tracker)));
     fits.unwrap_or_else(|| !(tracker::is_out_of_order() && refuses_blindly(space)))
 }
@@ -83,7 +87,7 @@ fn refuses_blindly(space: Space) -> bool {
 
 /// Whether a pool that has just served a request grew past the limit, and cannot be trimmed back.
 /// It grows by more than was admitted if its idle memory was not ready for reuse.
-pub fn is_overdrawn(inside: &Inside, space: Space, allowed_bytes: u64) -> bool {
+pub fn is_overdrawn(inside: &ReentrancyGuard, space: Space, allowed_bytes: u64) -> bool {
     let is_over = |tracker: &mut Tracker| {
         tracker.accounts.levels(space).reserved() > allowed_bytes && !tracker.is_within_limit(space)
     };
@@ -94,7 +98,7 @@ pub fn is_overdrawn(inside: &Inside, space: Space, allowed_bytes: u64) -> bool {
 }
 
 /// With a limit that only warns, this is called before a block in a slab or in gpumem's pool is entered.
-pub fn check_inside(inside: &Inside, space: Space, kind: Kind, bytes: u64) {
+pub fn check_inside(inside: &ReentrancyGuard, space: Space, kind: Kind, bytes: u64) {
     let fits = tracker::with(inside, |tracker| {
         let fits = tracker.admit(space, bytes);
         tracker.redeem();
@@ -107,7 +111,7 @@ pub fn check_inside(inside: &Inside, space: Space, kind: Kind, bytes: u64) {
 
 /// The limit that the program should take for a device's size, if there is one. `card_bytes` is the
 /// size that the driver has just given.
-pub fn view(inside: &Inside, device: u32, card_bytes: u64) -> Option<LimitState> {
+pub fn view(inside: &ReentrancyGuard, device: u32, card_bytes: u64) -> Option<LimitState> {
     let space = Space::Device(device);
     (on_limit() != OnLimit::Warn && open(inside, space, Some(card_bytes))).then_some(())?;
     pools::refresh_idle(inside, space);
@@ -116,7 +120,7 @@ pub fn view(inside: &Inside, device: u32, card_bytes: u64) -> Option<LimitState>
 
 /// [`view`] for a device that is known by its UUID. It starts no CUDA, which nvidia-smi must not.
 pub fn view_by_uuid(
-    inside: &Inside,
+    inside: &ReentrancyGuard,
     uuid: &[u8],
     index: Option<u32>,
     card_bytes: u64,
@@ -134,7 +138,7 @@ pub fn view_by_uuid(
 }
 
 /// Returns whether the space has a limit. The first call for a space works that out.
-pub fn open(inside: &Inside, space: Space, card_bytes: Option<u64>) -> bool {
+pub fn open(inside: &ReentrancyGuard, space: Space, card_bytes: Option<u64>) -> bool {
     let space = capped_space(space);
     let state = |tracker: &mut Tracker| {
         tracker.caps.get(&space).map(|cap| cap.as_ref().map(|cap| cap.is_measured))
@@ -207,7 +211,7 @@ fn check_ordinals(limits: &DeviceLimit) {
 
 /// Reports the first request that passes a limit which only warns. It always lets the request go
 /// on.
-fn warn(inside: &Inside, space: Space, kind: Kind, bytes: u64) -> bool {
+fn warn(inside: &ReentrancyGuard, space: Space, kind: Kind, bytes: u64) -> bool {
     let limit = tracker::with(inside, |tracker| {
         let is_first = !std::mem::replace(&mut tracker.cap(space)?.has_warned, true);
         is_first.then(|| tracker.limit_state(space))?

@@ -16,7 +16,7 @@ use super::{Refusal, on_limit};
 use crate::family::Standing;
 use crate::share::Share;
 use crate::sys::lock::Lock;
-use crate::sys::thread::{self, Inside, Thread};
+use crate::sys::thread::{self, ReentrancyGuard, Thread};
 use crate::sys::{allocator, headroom, kernel, procfs};
 use crate::tracker;
 
@@ -113,7 +113,7 @@ pub fn note_mapped(bytes: u64, counted_bytes: i64) {
 pub fn count(bytes: i64) {
     let tally = &thread::current().tally;
     tally.drift_bytes.set(tally.drift_bytes.get() + bytes);
-    let Some(inside) = is_on().then(Inside::enter).flatten() else { return };
+    let Some(inside) = is_on().then(ReentrancyGuard::enter).flatten() else { return };
     let has_fallen = with_state(&inside, |state, share| {
         state.last_refusal = None;
         share.set(state.claim_bytes(share, 0));
@@ -130,7 +130,7 @@ pub fn admit(bytes: usize, purpose: Purpose) -> Option<i64> {
     // What gpumem and the driver need for themselves is counted, and never refused.
     let thread = thread::current();
     let is_exempt = thread.in_cuda_call() || thread.slab_allocator.get() != 0;
-    let Some(inside) = Inside::enter().filter(|_| !is_exempt) else { return Some(0) };
+    let Some(inside) = ReentrancyGuard::enter().filter(|_| !is_exempt) else { return Some(0) };
     let (ask, now_ns) = (Ask { bytes: bytes as u64, purpose }, kernel::coarse_clock_ns());
     let verdict = with_state(&inside, |state, share| {
         let is_fresh = now_ns.saturating_sub(state.read_ns) < READING_LASTS_NS;
@@ -151,7 +151,7 @@ pub fn admit(bytes: usize, purpose: Purpose) -> Option<i64> {
     is_granted.then_some(bytes as i64)
 }
 
-fn admit_with_effort(inside: &Inside, ask: Ask, now_ns: u64) -> bool {
+fn admit_with_effort(inside: &ReentrancyGuard, ask: Ask, now_ns: u64) -> bool {
     let attempt = || {
         read(inside);
         with_state(inside, |state, share| state.grant(share, ask, true)) != Some(false)
@@ -199,7 +199,7 @@ fn admit_with_effort(inside: &Inside, ask: Ask, now_ns: u64) -> bool {
 }
 
 /// Reads the resident set, if there is a limit.
-pub fn read(inside: &Inside) {
+pub fn read(inside: &ReentrancyGuard) {
     let before = with_state(inside, |state, _| (state.allocated_bytes, state.live_bytes()));
     let resident_bytes = procfs::resident().map_or(0, |resident| resident.anonymous_bytes);
     let limit = with_state(inside, |state, share| {
@@ -212,7 +212,7 @@ pub fn read(inside: &Inside) {
 }
 
 /// Settles this thread's tally, and then runs `work`.
-fn with_state<T>(inside: &Inside, work: impl FnOnce(&mut State, Share) -> T) -> Option<T> {
+fn with_state<T>(inside: &ReentrancyGuard, work: impl FnOnce(&mut State, Share) -> T) -> Option<T> {
     let &(limit_bytes, key) = LIMIT.get()?;
     let Thread { tally, .. } = inside.thread;
     if !tally.is_registered.replace(true) {

@@ -7,8 +7,8 @@ use gpumem_ledger::Allocator;
 use gpumem_record::{Failure, Kind, LimitState, Space};
 use gpumem_settings::OnLimit;
 
-use crate::pool::upkeep;
-use crate::sys::thread::Inside;
+use crate::pool::maintenance;
+use crate::sys::thread::ReentrancyGuard;
 use crate::tracker::{self, Request};
 use crate::{config, driver, process};
 
@@ -50,7 +50,7 @@ impl Refusal {
 
     /// For a request to the driver. TensorFlow's allocators try again, and only their last answer
     /// is entered.
-    pub fn enter_unless_tensorflows(self, inside: &Inside) {
+    pub fn enter_unless_tensorflows(self, inside: &ReentrancyGuard) {
         if inside.thread.slab_allocator.get() != 0 || inside.thread.in_tensor_allocator.get() {
             inside.thread.refused.set(self.space);
         } else {
@@ -60,10 +60,10 @@ impl Refusal {
 
     /// Enters it in the ledger, and saves, reports or aborts as the settings say.
     #[inline(never)]
-    pub fn enter(self, inside: &Inside) {
+    pub fn enter(self, inside: &ReentrancyGuard) {
         let Self { space, kind, bytes, was_allowed, allocator, .. } = self;
         let device_free_bytes = (space != Space::Host).then(|| driver::free_bytes(space)).flatten();
-        let pooled = self.is_pooled.then(|| upkeep::backed_ranges(inside, space)).flatten();
+        let pooled = self.is_pooled.then(|| maintenance::backed_ranges(inside, space)).flatten();
         let aborts = tracker::with_stack(inside, |tracker, stack| {
             // The device itself may have had less room than its limit.
             let is_binding = |limit: &LimitState| {

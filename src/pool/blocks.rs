@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use gpumem_ledger::{BlockKey, Context, DevicePtr};
 
 use crate::sys::lock::Lock;
-use crate::sys::thread::Inside;
+use crate::sys::thread::ReentrancyGuard;
 use crate::tracker;
 
 /// What TensorFlow's allocator rounds sizes to.
@@ -136,7 +136,7 @@ pub fn at(address: u64) -> Option<Block> {
 }
 
 /// Takes a block out of the table and the ledger, before its pool can give it to anyone else.
-pub fn remove(inside: &Inside, address: u64) -> Option<Block> {
+pub fn remove(inside: &ReentrancyGuard, address: u64) -> Option<Block> {
     let block = with(|blocks| {
         let block = blocks.live.remove(&address)?;
         blocks.tally(block.device, block.owner).live_bytes -= block.bytes();

@@ -15,7 +15,7 @@ use super::gpu::Gpu;
 use super::lanes::Key;
 use crate::driver::{self, Relaxed as RelaxedMode};
 use crate::sys::lock::Lock;
-use crate::sys::thread::Inside;
+use crate::sys::thread::ReentrancyGuard;
 use crate::{limit, tracker, watch};
 
 static SLOTS: [Slot; MAX_DEVICES] = [const { Slot::new() }; MAX_DEVICES];
@@ -66,7 +66,7 @@ pub fn open_devices() -> impl Iterator<Item = u32> {
 
 /// Makes a device's pool, unless it has one. All that needs the loader is done before any lock is
 /// held, since a library's constructor may be waiting for that lock.
-pub fn open(inside: &Inside, device: u32) -> Option<()> {
+pub fn open(inside: &ReentrancyGuard, device: u32) -> Option<()> {
     let slot = SLOTS.get(device as usize)?;
     let space = Space::Device(device);
     if OPEN.load(SeqCst) >> device & 1 == 0 {
@@ -102,7 +102,7 @@ pub fn open(inside: &Inside, device: u32) -> Option<()> {
 /// Runs `work` on a device's pool, if it has one. After a panic it has none, and what it had served
 /// stays mapped.
 pub fn with<T>(
-    inside: &Inside,
+    inside: &ReentrancyGuard,
     device: u32,
     if_busy: IfBusy,
     work: impl FnOnce(&mut DevicePool) -> T,
@@ -123,7 +123,7 @@ pub fn with<T>(
 }
 
 /// It never waits for the pool, and makes no driver call.
-pub fn free_tensor(inside: &Inside, block: Block) {
+pub fn free_tensor(inside: &ReentrancyGuard, block: Block) {
     let slot = &SLOTS[block.device as usize];
     if with(inside, block.device, IfBusy::Leave, |own| own.free_tensor(block)).is_none() {
         slot.freed
@@ -180,7 +180,7 @@ impl DevicePool {
         self.free(block, key);
     }
 
-    fn publish(&self, inside: &Inside) {
+    fn publish(&self, inside: &ReentrancyGuard) {
         let (live_bytes, reserved_bytes) = (self.pool.live_bytes(), self.pool.reserved_bytes());
         tracker::with(inside, |tracker| {
             let space = Space::Device(self.gpu.device);

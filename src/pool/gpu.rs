@@ -14,7 +14,7 @@ use super::{MAX_DEVICES, blocks};
 use crate::driver::memory::{self, PageKind};
 use crate::driver::{self, InContext, Relaxed, Status};
 use crate::limit;
-use crate::sys::thread::Inside;
+use crate::sys::thread::ReentrancyGuard;
 use crate::tracker;
 
 /// For each device, a bit for each other device that may use its memory.
@@ -34,7 +34,7 @@ pub struct Gpu {
 /// One visit to a pool. Most make no driver call, so the thread is made ready only at the first.
 pub struct Visit<'a> {
     gpu: &'a mut Gpu,
-    inside: &'a Inside,
+    inside: &'a ReentrancyGuard,
     /// The caller is working in the pool's context, which therefore cannot end.
     is_in_use: bool,
     setting: Option<(Relaxed, Option<InContext>)>,
@@ -46,22 +46,22 @@ impl Gpu {
         Self { device, pages: PageKind::of(device), context: None, lanes, calls, held_bytes: 0 }
     }
 
-    pub fn visit<'a>(&'a mut self, inside: &'a Inside) -> Visit<'a> {
+    pub fn visit<'a>(&'a mut self, inside: &'a ReentrancyGuard) -> Visit<'a> {
         Visit { gpu: self, inside, is_in_use: false, setting: None }
     }
 
-    pub fn visit_for<'a>(&'a mut self, inside: &'a Inside, context: Context) -> Visit<'a> {
+    pub fn visit_for<'a>(&'a mut self, inside: &'a ReentrancyGuard, context: Context) -> Visit<'a> {
         self.context = Some(context);
         Visit { gpu: self, inside, is_in_use: true, setting: None }
     }
 
     /// Notes that the slabs went with their context.
-    pub fn lose_slabs(&mut self, inside: &Inside) {
+    pub fn lose_slabs(&mut self, inside: &ReentrancyGuard) {
         blocks::with(|blocks| blocks.slabs.retain(|_, device| *device != self.device));
         self.hold(inside, 0);
     }
 
-    fn hold(&mut self, inside: &Inside, bytes: u64) {
+    fn hold(&mut self, inside: &ReentrancyGuard, bytes: u64) {
         self.held_bytes = bytes;
         tracker::with(inside, |tracker| {
             tracker.cuda.set_pool_reserved(&mut tracker.accounts, Pool::own(self.device), bytes);

@@ -7,8 +7,8 @@ mod devices;
 pub mod gates;
 mod gpu;
 mod lanes;
+pub mod maintenance;
 mod serve;
-pub mod upkeep;
 
 use gpumem_settings::PoolMode;
 pub use lanes::forget_handles;

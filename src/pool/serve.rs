@@ -12,10 +12,10 @@ use super::devices::{self, DevicePool, IfBusy};
 use super::gates::CAPTURES;
 use super::gpu::PEERS;
 use super::lanes::Key;
-use super::upkeep;
+use super::maintenance;
 use crate::driver::streams::{self, Stream};
 use crate::driver::{self, Relaxed, Status};
-use crate::sys::thread::Inside;
+use crate::sys::thread::ReentrancyGuard;
 use crate::{limit, tracker, watch};
 
 #[derive(Clone, Copy)]
@@ -38,7 +38,7 @@ impl Request {
 }
 
 /// Notes that an allocator of TensorFlow's will take up to `limit_bytes` from a device's pool.
-pub fn add_allocator(inside: &Inside, device: u32, limit_bytes: u64) -> Option<()> {
+pub fn add_allocator(inside: &ReentrancyGuard, device: u32, limit_bytes: u64) -> Option<()> {
     devices::open(inside, device)?;
     devices::with(inside, device, IfBusy::Wait, |own| {
         own.pool.ceiling_bytes = own.tensor_limit_bytes.unwrap_or(0).saturating_add(limit_bytes);
@@ -48,7 +48,7 @@ pub fn add_allocator(inside: &Inside, device: u32, limit_bytes: u64) -> Option<(
 
 /// Returns the address of a block, which is then in the ledger.
 #[inline(never)]
-pub fn allocate(inside: &Inside, request: Request) -> Result<u64, Error> {
+pub fn allocate(inside: &ReentrancyGuard, request: Request) -> Result<u64, Error> {
     let (device, space) = (request.device, Space::Device(request.device));
     devices::open(inside, device).ok_or(Error::Fault)?;
     let key = match (request.owner, request.stream) {
@@ -85,7 +85,12 @@ pub fn allocate(inside: &Inside, request: Request) -> Result<u64, Error> {
     Ok(address)
 }
 
-fn place(inside: &Inside, own: &mut DevicePool, request: Request, key: Key) -> Result<u64, Error> {
+fn place(
+    inside: &ReentrancyGuard,
+    own: &mut DevicePool,
+    request: Request,
+    key: Key,
+) -> Result<u64, Error> {
     let Request { device, context, owner, bytes, alignment, limit_bytes, .. } = request;
     // Slabs all end with one context.
     if own.gpu.pages.is_none() && own.gpu.context.is_some_and(|home| home != context) {
@@ -119,12 +124,12 @@ fn place(inside: &Inside, own: &mut DevicePool, request: Request, key: Key) -> R
 }
 
 /// Returns whether the pool had a block at this address.
-pub fn free_tensor(inside: &Inside, address: u64) -> bool {
+pub fn free_tensor(inside: &ReentrancyGuard, address: u64) -> bool {
     blocks::remove(inside, address).map(|block| devices::free_tensor(inside, block)).is_some()
 }
 
 /// Frees a block after the work that is on a stream now. It stays live if that cannot be arranged.
-pub fn free_ordered(inside: &Inside, block: Block, stream: Stream) -> Result<(), Status> {
+pub fn free_ordered(inside: &ReentrancyGuard, block: Block, stream: Stream) -> Result<(), Status> {
     let (key, context) = (Key::of(stream), stream.context());
     let is_freed = devices::with(inside, block.device, IfBusy::Wait, |own| {
         let lane = own.lane(key, context)?;
@@ -143,7 +148,7 @@ pub fn free_ordered(inside: &Inside, block: Block, stream: Stream) -> Result<(),
 
 /// Frees a block as `cuMemFree` does: all earlier work is done when it returns. A capture forbids
 /// that wait, so then it is left to whoever needs the memory.
-pub fn free_now(inside: &Inside, block: Block) -> Result<(), Status> {
+pub fn free_now(inside: &ReentrancyGuard, block: Block) -> Result<(), Status> {
     let mut contexts = Vec::from_iter(block.context);
     let peers = PEERS[block.device as usize].load(SeqCst);
     tracker::with(inside, |tracker| {
@@ -166,13 +171,13 @@ pub fn free_now(inside: &Inside, block: Block) -> Result<(), Status> {
     let waited = CAPTURES.pass(|| {
         contexts.iter().map(|&context| streams::synchronize(context)).fold(Ok(()), Result::and)
     });
-    upkeep::note_synchronised();
+    maintenance::note_synchronised();
     let key = if waited == Some(Ok(())) { Key::Idle } else { Key::Context };
     free_waited(inside, block, key, waited.map_or(0, |_| contexts.len() as u64))
         .and(waited.unwrap_or(Ok(())))
 }
 
-fn free_waited(inside: &Inside, block: Block, key: Key, waits: u64) -> Result<(), Status> {
+fn free_waited(inside: &ReentrancyGuard, block: Block, key: Key, waits: u64) -> Result<(), Status> {
     let block = blocks::remove(inside, block.address).ok_or(driver::INVALID_VALUE)?;
     devices::with(inside, block.device, IfBusy::Wait, |own| {
         own.gpu.calls.waits += waits;

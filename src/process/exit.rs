@@ -7,14 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use gpumem_record::store::Run;
-use gpumem_record::{Fate, Record, job};
+use gpumem_record::{Record, Termination, job};
 use gpumem_report::{Report, Verdict};
 use gpumem_settings::{Level, ReportTo};
 
 use super::{publish, signals};
 use crate::config;
 use crate::family::{Membership, Role, Standing};
-use crate::sys::thread::{self, Inside};
+use crate::sys::thread::{self, ReentrancyGuard};
 use crate::sys::{kernel, signal};
 use crate::tracker;
 
@@ -29,7 +29,7 @@ pub fn finish(status: Option<c_int>) {
     if !tracker::is_own_process() {
         return;
     }
-    if let Some(inside) = Inside::enter() {
+    if let Some(inside) = ReentrancyGuard::enter() {
         report_if_counted(&inside, status);
     }
     // A thread that exits meanwhile must not change how the process ends.
@@ -38,7 +38,7 @@ pub fn finish(status: Option<c_int>) {
     }
 }
 
-fn report_if_counted(inside: &Inside, status: Option<c_int>) {
+fn report_if_counted(inside: &ReentrancyGuard, status: Option<c_int>) {
     let counts = tracker::with_even_if_exhausted(inside, |tracker| {
         tracker.review_standing();
         tracker.membership.standing != Standing::Bystander
@@ -63,7 +63,7 @@ extern "C" fn park(_: c_int) {
     kernel::on_fault(None);
 }
 
-fn report(inside: &Inside, status: Option<c_int>) {
+fn report(inside: &ReentrancyGuard, status: Option<c_int>) {
     let (began, room) = (Instant::now(), publish::Room::now());
     let taken = tracker::with_even_if_exhausted(inside, |tracker| {
         tracker::stop();
@@ -71,8 +71,8 @@ fn report(inside: &Inside, status: Option<c_int>) {
     });
     let Some((mut record, membership)) = taken else { return };
     let (Membership { config, .. }, mut role) = (&membership, membership.role());
-    record.process.fate = signals::doom().map(Fate::Stopped);
-    record.process.has_ended = record.process.fate.is_none();
+    record.process.termination = signals::doom().map(Termination::Stopped);
+    record.process.has_ended = record.process.termination.is_none();
     record.process.exit_status = status.map(|status| status as u8);
     publish::complete(&mut record, config, &role);
     gpumem_report::resolve_names(&mut record);

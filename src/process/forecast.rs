@@ -11,7 +11,7 @@ use super::publish;
 use crate::config;
 use crate::family::Standing;
 use crate::sys::headroom;
-use crate::sys::thread::Inside;
+use crate::sys::thread::ReentrancyGuard;
 use crate::tracker::{self, Tracker};
 
 const FIRST_MARK_BYTES: u64 = 16 << 20;
@@ -22,7 +22,7 @@ const FINEST_PART: u64 = 32;
 /// Nor until this many times the last look's duration has passed.
 const SPACING: u64 = 10;
 
-pub fn warn_if_due(inside: &Inside) {
+pub fn warn_if_due(inside: &ReentrancyGuard) {
     if tracker::with(inside, |tracker| is_due(tracker)) == Some(true) {
         let _ = publish::alone(inside, || _ = look(inside));
     }
@@ -45,7 +45,7 @@ fn is_due(tracker: &Tracker) -> bool {
         && tracker.now_ns() >= lookout.not_before_ns
 }
 
-fn look(inside: &Inside) -> Option<()> {
+fn look(inside: &ReentrancyGuard) -> Option<()> {
     let config = config::get()?;
     let anonymous_bytes =
         |tracker: &mut Tracker| tracker.accounts.levels(Space::Host).get(Gauge::Anonymous);

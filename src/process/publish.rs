@@ -13,7 +13,7 @@ use gpumem_settings::ReportTo;
 
 use crate::config::{self, Config};
 use crate::family::Role;
-use crate::sys::thread::{self, Inside};
+use crate::sys::thread::{self, ReentrancyGuard};
 use crate::sys::{headroom, kernel, procfs, stderr};
 
 /// The thread's own stack may be tiny, and demangling recurses.
@@ -58,7 +58,7 @@ pub enum Obstacle {
 }
 
 /// [`alone`], for work that cannot be left for later.
-pub fn in_turn(inside: &Inside, mut work: impl FnMut()) {
+pub fn in_turn(inside: &ReentrancyGuard, mut work: impl FnMut()) {
     let began = Instant::now();
     while let Err(obstacle) = alone(inside, &mut work) {
         match obstacle {
@@ -70,7 +70,7 @@ pub fn in_turn(inside: &Inside, mut work: impl FnMut()) {
 }
 
 /// Runs `work` on a stack of its own, in one thread at a time.
-pub fn alone(inside: &Inside, work: impl FnOnce()) -> Result<(), Obstacle> {
+pub fn alone(inside: &ReentrancyGuard, work: impl FnOnce()) -> Result<(), Obstacle> {
     let mut stack = Vec::<u128>::new();
     let words = (STACK_BYTES + HEADROOM_BYTES) / size_of::<u128>();
     stack.try_reserve_exact(words).map_err(|_| Obstacle::NoMemory)?;

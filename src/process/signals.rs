@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 use std::time::Duration;
 
 use crate::sys::signal::{self, Handler};
-use crate::sys::thread::{self, Inside};
+use crate::sys::thread::{self, ReentrancyGuard};
 use crate::sys::{kernel, procfs};
 use crate::tracker;
 
@@ -81,7 +81,7 @@ extern "C" fn report_and_die(number: c_int, info: &libc::siginfo_t, _: *mut c_vo
 /// Without the report they would be dead by now, so they must not go on to fork, exec or write.
 /// Each gets the signal too, and waits in the handler.
 fn halt_other_threads(number: c_int) {
-    let (_inside, own) = (Inside::enter(), kernel::thread_id());
+    let (_inside, own) = (ReentrancyGuard::enter(), kernel::thread_id());
     for id in procfs::threads().filter(|&id| id != own) {
         kernel::signal_thread(id, number);
     }

@@ -12,7 +12,7 @@ use gpumem_settings::{BAD_SETTING_STATUS, Level, Settings};
 
 use crate::config::{self, Config};
 use crate::family::{self, Standing};
-use crate::sys::thread::{self, Inside, Thread};
+use crate::sys::thread::{self, ReentrancyGuard, Thread};
 use crate::sys::{allocator, kernel, loader, own_heap, pipes, stderr};
 use crate::tracker::{self, Tracker};
 use crate::{pool, share, watch};
@@ -33,7 +33,7 @@ pub fn start() -> Option<&'static Config> {
     if BEGUN.load(Relaxed) {
         return None;
     }
-    let inside = Inside::enter().filter(|_| !BEGUN.swap(true, Relaxed))?;
+    let inside = ReentrancyGuard::enter().filter(|_| !BEGUN.swap(true, Relaxed))?;
     std::panic::set_hook(Box::new(report_failure));
     stderr::remember();
     loader::prepare();
@@ -149,7 +149,7 @@ fn install_handlers() {
 /// The parent takes no lock around `fork`, since the child keeps nothing that a lock guards.
 extern "C" fn in_forked_child() {
     // A signal handler that forks during a hook leaves that hook running in the child.
-    let (Some(inside), Some(config)) = (Inside::enter(), config::get()) else {
+    let (Some(inside), Some(config)) = (ReentrancyGuard::enter(), config::get()) else {
         return tracker::fail();
     };
     inside.thread.restart_sampling();

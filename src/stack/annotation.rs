@@ -50,7 +50,7 @@ impl Layout {
             (0..function).chain([function + 1]).all(|index| word(index) == Some(0))
                 && (function + 2..function + 4).all(is_code)
         };
-        let _inside = crate::sys::thread::Inside::enter();
+        let _inside = crate::sys::thread::ReentrancyGuard::enter();
         [Self::CStrings, Self::Views].into_iter().find(fits)
     }
 

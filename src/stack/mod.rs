@@ -6,10 +6,10 @@ mod calls;
 mod cfi;
 mod extent;
 mod image;
+mod last_stack_cache;
 mod modules;
 mod python;
 mod python_layout;
-mod trail;
 mod unwind;
 
 pub use calls::Calls;

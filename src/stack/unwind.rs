@@ -9,9 +9,9 @@ use gpumem_record::NativeFrame;
 
 use super::cfi::{CallerFrame, CallerStack, Rule};
 use super::extent::{self, Extent};
-use super::trail::{Step, Trail};
+use super::last_stack_cache::{LastStack, Step};
 use crate::sys::cache::AddressCache;
-use crate::sys::thread::Inside;
+use crate::sys::thread::ReentrancyGuard;
 use crate::sys::{loader, memory};
 
 const MAX_FRAMES: usize = 64;
@@ -39,7 +39,7 @@ impl NativeStack {
     #[inline(always)]
     pub fn capture(
         &mut self,
-        inside: &Inside,
+        inside: &ReentrancyGuard,
         mut describe: impl FnMut(usize) -> Option<(Rule, NativeFrame)>,
     ) {
         let (thread, mut extent) = (inside.thread, Extent::new(inside.thread));
@@ -49,11 +49,12 @@ impl NativeStack {
             extent::is_own(thread, slot)
                 && unsafe { memory::read::<usize>(slot) } == step.instruction
         };
-        let (mut trail, mut fresh) =
-            (Trail::of(thread, still_holds), ArrayVec::<Step, MAX_FRESH_STEPS>::new());
+        let (mut cached, mut fresh) =
+            (LastStack::of(thread, still_holds), ArrayVec::<Step, MAX_FRESH_STEPS>::new());
         let (mut registers, mut has_met, mut is_kept) = (Some(Registers::here()), false, true);
         while let Some(now) = registers {
-            has_met = trail.as_mut().is_some_and(|trail| trail.meets(now.stack, now.instruction));
+            has_met =
+                cached.as_mut().is_some_and(|cached| cached.meets(now.stack, now.instruction));
             if has_met || self.frames.is_full() {
                 is_kept &= has_met;
                 break;
@@ -79,14 +80,14 @@ impl NativeStack {
                 now.caller(Rule::unpack(rule), &mut extent)
             };
         }
-        if let Some(trail) = &mut trail {
+        if let Some(cached) = &mut cached {
             if !has_met {
-                trail.clear();
+                cached.clear();
             }
-            trail.steps().for_each(|step| self.push(step));
-            // A trail must reach the outermost frame.
+            cached.steps().for_each(|step| self.push(step));
+            // A cached stack must reach the outermost frame.
             if is_kept {
-                trail.extend(&fresh);
+                cached.extend(&fresh);
             }
         }
     }

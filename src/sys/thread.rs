@@ -37,7 +37,7 @@ pub struct Thread {
     postponed_signals: AtomicU64,
     pub in_runtime_call: Cell<bool>,
     pub in_driver_call: Cell<bool>,
-    pub in_attended_call: Cell<bool>,
+    pub in_intercepted_call: Cell<bool>,
     /// The last address that the driver was seen to give this thread.
     pub last_from_driver: Cell<u64>,
     /// The TensorFlow allocator that is looking for a tensor in its slabs, or zero.
@@ -229,7 +229,7 @@ impl Thread {
         self.in_driver_call.get() || self.in_runtime_call.get()
     }
 
-    /// A cheaper [`Inside`], for work that can neither set `errno` nor reach a point of cancellation.
+    /// A cheaper [`ReentrancyGuard`], for work that can neither set `errno` nor reach a point of cancellation.
     #[inline(always)]
     pub fn briefly_inside<T>(&self, work: impl FnOnce() -> Option<T>) -> Option<T> {
         (!self.inside.replace(true)).then_some(())?;
@@ -276,14 +276,14 @@ pub fn allow_libc() {
 
 /// Proof that this thread is running gpumem's own code. While it lives, hooks on this thread pass
 /// straight through and the thread cannot be cancelled. Dropping it restores `errno`.
-pub struct Inside {
+pub struct ReentrancyGuard {
     pub thread: &'static Thread,
     errno: c_int,
     cancel_state: Option<c_int>,
     was_inside: bool,
 }
 
-impl Inside {
+impl ReentrancyGuard {
     /// `None` if the thread is inside already, as when a signal handler interrupts a hook.
     #[inline]
     pub fn enter() -> Option<Self> {
@@ -302,7 +302,7 @@ impl Inside {
     }
 }
 
-impl Drop for Inside {
+impl Drop for ReentrancyGuard {
     #[inline]
     fn drop(&mut self) {
         if !self.was_inside {

@@ -10,7 +10,7 @@ use super::allocator::Marked;
 use super::options;
 use super::pooled::{self, Client};
 use crate::driver::{self, InContext};
-use crate::sys::thread::{self, GpuOptions, Inside};
+use crate::sys::thread::{self, GpuOptions, ReentrancyGuard};
 use crate::sys::{loader, memory};
 use crate::{config, limit, pool, tracker};
 
@@ -28,7 +28,7 @@ const UNKNOWN: &str = "this TensorFlow makes its allocator in a way unknown to g
 /// # Safety
 /// `options` is a `GPUOptions` of this library.
 pub unsafe fn note_options(library: &Library, options: usize, number: usize) {
-    let Some(inside) = Inside::enter() else { return };
+    let Some(inside) = ReentrancyGuard::enter() else { return };
     // SAFETY: the caller's contract.
     match unsafe { options::read(library, options, number) } {
         Some(options) => inside.thread.gpu_options.set(options),
@@ -86,7 +86,7 @@ unsafe fn adopt(
 ) -> Result<(), &'static str> {
     // SAFETY: the caller's contract.
     let (device, context) = unsafe { probe(this, source) }?;
-    let (inside, space) = (Inside::enter().ok_or(UNKNOWN)?, Space::Device(device));
+    let (inside, space) = (ReentrancyGuard::enter().ok_or(UNKNOWN)?, Space::Device(device));
     let users_bytes = options.limit_is_users.then_some(limit_bytes);
     pool::add_allocator(&inside, device, users_bytes.unwrap_or(u64::MAX))
         .ok_or("the driver does not answer")?;
@@ -123,7 +123,7 @@ unsafe fn probe(this: usize, source: usize) -> Result<(u32, Context), &'static s
     // SAFETY: the caller's contract. Each function is known by its name, which gives its type.
     unsafe {
         let slot = |index: usize| memory::read::<usize>(memory::read::<usize>(source) + 8 * index);
-        let (take, give) = Inside::enter()
+        let (take, give) = ReentrancyGuard::enter()
             .and_then(|_inside| {
                 (0..SEARCHED_SLOTS).find_map(|at| {
                     loader::named(slot(at), TAKE)
@@ -154,8 +154,10 @@ unsafe fn probe(this: usize, source: usize) -> Result<(u32, Context), &'static s
 /// Says once why tensors do not come from the pool.
 pub fn decline(reason: &str) {
     static SAID: Once = Once::new();
-    let (inside, sentence) =
-        (Inside::again(), format!("GPUMEM_POOL does not serve TensorFlow's tensors: {reason}"));
+    let (inside, sentence) = (
+        ReentrancyGuard::again(),
+        format!("GPUMEM_POOL does not serve TensorFlow's tensors: {reason}"),
+    );
     tracker::with(&inside, |tracker| tracker.note_gap(&format!("{sentence}.")));
     SAID.call_once(|| config::warn(&sentence));
 }

@@ -12,7 +12,7 @@ use super::Library;
 use crate::limit::host::{self, Purpose};
 use crate::limit::{self, Refusal, device};
 use crate::symbols::Role;
-use crate::sys::thread::{self, Inside};
+use crate::sys::thread::{self, ReentrancyGuard};
 use crate::tracker::{self, Request, Tracker};
 use crate::watch;
 
@@ -117,7 +117,7 @@ fn is_within_limits(allocator: Allocator, bytes: usize) -> bool {
                 .is_some()
         }
         Some((space, _)) if only_warns => {
-            Inside::enter()
+            ReentrancyGuard::enter()
                 .iter()
                 .for_each(|inside| device::check_inside(inside, space, Kind::Carved, bytes as u64));
             true
@@ -161,7 +161,7 @@ fn offer(allocator: Allocator, address: usize, bytes: usize) {
 
 #[inline(never)]
 fn add(allocator: Allocator, address: usize, weight: Weight) {
-    let Some(inside) = Inside::enter() else { return };
+    let Some(inside) = ReentrancyGuard::enter() else { return };
     let space = tracker::with_stack(&inside, |tracker, stack| {
         let space = tracker.slabs.space_of(allocator)?;
         let request = Request { space, kind: Kind::Carved, stack };
@@ -178,7 +178,7 @@ fn add(allocator: Allocator, address: usize, weight: Weight) {
 
 #[inline(never)]
 fn fail(allocator: Option<Allocator>, bytes: usize) {
-    let Some(inside) = Inside::enter() else { return };
+    let Some(inside) = ReentrancyGuard::enter() else { return };
     let known = || tracker::with(&inside, |tracker| tracker.slabs.space_of(allocator?))?;
     // An allocator that never got a slab is known only by what it was refused.
     let refused = inside.thread.refused.take();

@@ -10,7 +10,7 @@ use super::Library;
 use super::dataset::{self, EagerOp};
 use crate::stack::annotation::{self, Layout};
 use crate::symbols::Helper;
-use crate::sys::thread::{self, Inside};
+use crate::sys::thread::{self, ReentrancyGuard};
 use crate::tracker::{self, Tracker};
 use crate::{config, watch};
 
@@ -139,7 +139,7 @@ impl Drop for InFlight {
 
 #[inline(never)]
 fn end_call() {
-    let Some(inside) = Inside::enter() else { return };
+    let Some(inside) = ReentrancyGuard::enter() else { return };
     // Other threads read this one's frames until the call is taken off the list.
     let wants_saver = tracker::with_even_if_exhausted(&inside, |tracker| {
         tracker.calls.end(&mut tracker.modules);

@@ -13,7 +13,7 @@ use crate::symbols::{HELPERS, HOOKS, Helper, Role};
 use crate::sys::kernel;
 use crate::sys::loader::{self, Code};
 use crate::sys::procfs::Maps;
-use crate::sys::thread::Inside;
+use crate::sys::thread::ReentrancyGuard;
 
 const MAX_LIBRARIES: usize = 128;
 /// What the loader exits with when a symbol is undefined.
@@ -79,7 +79,7 @@ impl Library {
 
     #[cold]
     fn add(address: usize) -> Option<&'static Self> {
-        let _inside = Inside::enter();
+        let _inside = ReentrancyGuard::enter();
         let image =
             (CLAIMED.load(Relaxed) < MAX_LIBRARIES).then(|| Image::containing(address))??;
         let library = LIBRARIES.get(CLAIMED.fetch_add(1, Relaxed))?;
@@ -104,7 +104,7 @@ impl Library {
     /// After a tail call, the return address is in a library that may know nothing of TensorFlow.
     #[cold]
     fn search_everywhere(&self, hook: usize) -> Code {
-        let (_inside, name, maps) = (Inside::enter(), HOOKS[hook].name, Maps::own());
+        let (_inside, name, maps) = (ReentrancyGuard::enter(), HOOKS[hook].name, Maps::own());
         let files = maps.regions().filter(|region| region.file_offset == 0);
         let mut paths = files.filter_map(|region| CString::new(region.path).ok());
         let defines = |path: &CString| {

@@ -16,7 +16,7 @@ use crate::limit::Refusal;
 use crate::pool::blocks::{self, Block, Owner};
 use crate::pool::{self, Request};
 use crate::symbols::Role;
-use crate::sys::thread::Inside;
+use crate::sys::thread::ReentrancyGuard;
 
 const MAX_CLIENTS: usize = 128;
 /// Like TensorFlow's own allocator, a request waits this long for other threads to free tensors.
@@ -77,7 +77,7 @@ pub fn client(this: usize, class: usize) -> Option<&'static Client> {
 impl Client {
     /// What a question about a tensor returns, or `None` if the allocator itself has that tensor.
     pub fn answer(&self, role: Role, address: u64) -> Option<u64> {
-        let inside = Inside::again();
+        let inside = ReentrancyGuard::again();
         let read = |field: fn(&Block) -> u64| blocks::at(address).as_ref().map(field);
         let answer = match role {
             Role::Uncarve => pool::free_tensor(&inside, address).then_some(0),
@@ -100,7 +100,8 @@ impl Client {
 
     /// `None` if the pool cannot work at all.
     fn allocate(&self, alignment: u64, bytes: u64, is_needed: bool) -> Option<u64> {
-        let (inside, limit_bytes) = (Inside::again(), self.users_bytes.unwrap_or(u64::MAX));
+        let (inside, limit_bytes) =
+            (ReentrancyGuard::again(), self.users_bytes.unwrap_or(u64::MAX));
         let request = Request {
             alignment,
             limit_bytes,
@@ -165,7 +166,7 @@ pub unsafe extern "C-unwind" fn stats(
         original(stats, client.this);
         &mut *stats
     };
-    let _inside = Inside::again();
+    let _inside = ReentrancyGuard::again();
     let tally = blocks::with(|blocks| *blocks.tally(client.device, client.owner()));
     own.count += tally.count;
     own.live_bytes += tally.live_bytes;

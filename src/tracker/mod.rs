@@ -28,7 +28,7 @@ use crate::config::{self, Config};
 use crate::family::{Membership, Role, Standing};
 use crate::stack::{Calls, Modules, NativeStack, annotation};
 use crate::sys::lock::Lock;
-use crate::sys::thread::{self, Inside};
+use crate::sys::thread::{self, ReentrancyGuard};
 use crate::sys::{allocator, cache, kernel, own_heap};
 
 /// A process that is neither Python nor a CUDA client counts once its heap passes this.
@@ -168,11 +168,14 @@ pub fn is_own_process() -> bool {
 }
 
 /// Runs `work` on the tracker, unless tracking has not begun or has stopped.
-pub fn with<T>(inside: &Inside, work: impl FnOnce(&mut Tracker) -> T) -> Option<T> {
+pub fn with<T>(inside: &ReentrancyGuard, work: impl FnOnce(&mut Tracker) -> T) -> Option<T> {
     if is_short_of_memory() { None } else { with_even_if_exhausted(inside, work) }
 }
 
-pub fn with_even_if_exhausted<T>(_: &Inside, work: impl FnOnce(&mut Tracker) -> T) -> Option<T> {
+pub fn with_even_if_exhausted<T>(
+    _: &ReentrancyGuard,
+    work: impl FnOnce(&mut Tracker) -> T,
+) -> Option<T> {
     if STOPPED.load(Relaxed) {
         return None;
     }
@@ -185,7 +188,7 @@ pub fn with_even_if_exhausted<T>(_: &Inside, work: impl FnOnce(&mut Tracker) -> 
 
 /// [`with`], for a hook that needs nothing else.
 pub fn enter<T>(work: impl FnOnce(&mut Tracker) -> T) -> Option<T> {
-    with(&Inside::enter()?, work)
+    with(&ReentrancyGuard::enter()?, work)
 }
 
 /// [`enter`], at less cost, unless that would mean waiting. `work` makes no system call, and neither
@@ -199,7 +202,7 @@ pub fn try_briefly<T>(work: impl FnOnce(&mut Tracker) -> Option<T>) -> Option<T>
 /// [`with`], and the native stack, which is unwound before the lock is taken.
 #[inline(always)]
 pub fn with_stack<T>(
-    inside: &Inside,
+    inside: &ReentrancyGuard,
     work: impl FnOnce(&mut Tracker, &NativeStack) -> T,
 ) -> Option<T> {
     (OWNER.load(Relaxed) != 0).then_some(())?;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::trim::Trimmer;
 use super::worker::Worker;
-use crate::sys::thread::Inside;
+use crate::sys::thread::ReentrancyGuard;
 use crate::sys::{kernel, procfs};
 use crate::tracker::{self, Tracker};
 
@@ -73,7 +73,7 @@ extern "C" fn run(_: *mut c_void) -> *mut c_void {
 }
 
 fn work_until_exit() -> Option<()> {
-    let inside = Inside::enter()?;
+    let inside = ReentrancyGuard::enter()?;
     let (mut trimmer, mut next_reading) = (Trimmer::if_wanted(), Instant::now());
     // A program whose own threads have all ended must not be kept alive by this one.
     for _ in (1..).take_while(|tick| tick % TICKS_PER_CENSUS != 0 || !procfs::is_last_thread()) {
@@ -86,7 +86,7 @@ fn work_until_exit() -> Option<()> {
                 devices.into_iter().for_each(|device| super::device::read(&inside, device));
                 next_reading = began + began.elapsed() * READ_SPACING;
             }
-            crate::pool::upkeep::settle_if_at_rest(&inside);
+            crate::pool::maintenance::settle_if_at_rest(&inside);
             super::poll(&inside);
             super::saver::start(&inside);
             trimmer.iter_mut().for_each(|trimmer| trimmer.tick(&inside));

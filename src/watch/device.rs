@@ -4,12 +4,12 @@ use gpumem_record::{Bound, Capacity, Gauge, Space};
 
 use super::nvml::Nvml;
 use super::{background, pools};
-use crate::sys::thread::Inside;
+use crate::sys::thread::ReentrancyGuard;
 use crate::tracker::{self, Tracker};
 use crate::{config, driver};
 
 /// Notes that the program uses a device, which gpumem's thread then reads.
-pub fn watch(inside: &Inside, device: u32) {
+pub fn watch(inside: &ReentrancyGuard, device: u32) {
     if tracker::with(inside, |tracker| tracker.watched_devices.insert(device)) != Some(true) {
         return;
     }
@@ -28,7 +28,7 @@ pub fn watch(inside: &Inside, device: u32) {
 }
 
 /// A thread of the program calls this only under a limit, which must know a new context's cost.
-pub fn read(inside: &Inside, device: u32) {
+pub fn read(inside: &ReentrancyGuard, device: u32) {
     let space = Space::Device(device);
     if tracker::with(inside, |tracker| tracker.cap(space).is_some()) == Some(true) {
         pools::refresh_idle(inside, space);

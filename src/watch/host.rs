@@ -3,7 +3,7 @@
 use gpumem_record::{Gauge, Rest, Space};
 
 use crate::sys::procfs::{self, Resident};
-use crate::sys::thread::Inside;
+use crate::sys::thread::ReentrancyGuard;
 use crate::sys::{allocator, kernel};
 use crate::tracker::{self, Tracker};
 
@@ -26,7 +26,7 @@ pub enum Reader {
 }
 
 #[cold]
-pub fn read(inside: &Inside, reader: Reader) -> Option<()> {
+pub fn read(inside: &ReentrancyGuard, reader: Reader) -> Option<()> {
     tracker::with(inside, |tracker| tracker.coverage.host_tracked)?.then_some(())?;
     let (resident, processor_ns) = (procfs::resident()?, kernel::processor_ns());
     super::pages::scan_if_due(inside, resident.anonymous_bytes);

@@ -19,7 +19,7 @@ use gpumem_record::Space;
 
 use self::host::Reader;
 use crate::stack::NativeStack;
-use crate::sys::thread::Inside;
+use crate::sys::thread::ReentrancyGuard;
 use crate::sys::{allocator, kernel, procfs};
 use crate::tracker::{self, Tracker};
 use crate::{process, share};
@@ -32,17 +32,17 @@ static LAST_POLL_NS: AtomicU64 = AtomicU64::new(0);
 
 /// Hooks call this off their fast path, holding no lock. It usually only reads a clock.
 #[inline]
-pub fn poll(inside: &Inside) {
+pub fn poll(inside: &ReentrancyGuard) {
     poll_as(inside, Reader::Hook);
 }
 
 /// [`poll`], for a call that a signal handler may make while its thread is in `malloc`.
-pub fn poll_without_allocator(inside: &Inside) {
+pub fn poll_without_allocator(inside: &ReentrancyGuard) {
     poll_as(inside, Reader::Handler);
 }
 
 #[inline]
-fn poll_as(inside: &Inside, reader: Reader) {
+fn poll_as(inside: &ReentrancyGuard, reader: Reader) {
     let (now_ns, last_ns) = (kernel::coarse_clock_ns(), LAST_POLL_NS.load(Relaxed));
     if now_ns.saturating_sub(last_ns) >= POLL_EVERY_NS
         && LAST_POLL_NS.compare_exchange(last_ns, now_ns, Relaxed, Relaxed).is_ok()
@@ -71,7 +71,9 @@ pub fn needs_trimmer(tracker: &mut Tracker, stack: &NativeStack) -> bool {
 
 /// Ends gpumem's threads, if the program has no other. They start again when they are wanted.
 pub extern "C" fn make_way() {
-    let Some(_inside) = Inside::enter().filter(|_| tracker::is_own_process()) else { return };
+    let Some(_inside) = ReentrancyGuard::enter().filter(|_| tracker::is_own_process()) else {
+        return;
+    };
     // The first can start the second.
     let workers = [&background::WORKER, &saver::WORKER];
     let own = workers.iter().filter(|worker| worker.is_there()).count() as u64;
@@ -82,6 +84,6 @@ pub extern "C" fn make_way() {
 
 /// The process may be ending in a signal handler that interrupted `malloc`, so this leaves the
 /// allocator alone.
-pub fn read_last(inside: &Inside) {
+pub fn read_last(inside: &ReentrancyGuard) {
     host::read(inside, Reader::Handler);
 }

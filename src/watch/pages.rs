@@ -1,7 +1,7 @@
 //! Scans large blocks for the pages that have become resident.
 
 use crate::sys::memory;
-use crate::sys::thread::Inside;
+use crate::sys::thread::ReentrancyGuard;
 use crate::tracker;
 
 /// A scan is due once anonymous memory has moved by this much.
@@ -9,7 +9,7 @@ const CHANGE_BYTES: u64 = 1 << 20;
 /// But not until this many times the last scan's duration has passed.
 const SCAN_SPACING: u64 = 50;
 
-pub fn scan_if_due(inside: &Inside, anonymous_bytes: u64) -> Option<()> {
+pub fn scan_if_due(inside: &ReentrancyGuard, anonymous_bytes: u64) -> Option<()> {
     let (began_ns, blocks) = tracker::with(inside, |tracker| {
         let (now_ns, watch) = (tracker.now_ns(), &mut tracker.host_watch);
         let has_moved = watch.scanned_bytes.abs_diff(anonymous_bytes) >= CHANGE_BYTES;

@@ -5,7 +5,7 @@ use gpumem_record::Space;
 
 use crate::driver;
 use crate::sys::lock::{Guard, Lock};
-use crate::sys::thread::{self, Inside};
+use crate::sys::thread::{self, ReentrancyGuard};
 use crate::tracker::{self, Tracker};
 
 static TURNS: Lock<()> = Lock::allowing_signals(());
@@ -39,7 +39,7 @@ pub unsafe fn start_in_child() {
 }
 
 /// Reads a pool's reserve, and runs `then` along with entering it.
-pub fn refresh(inside: &Inside, pool: Pool, then: impl FnOnce(&mut Tracker)) {
+pub fn refresh(inside: &ReentrancyGuard, pool: Pool, then: impl FnOnce(&mut Tracker)) {
     let bytes = driver::pool_reserved_bytes(pool);
     tracker::with(inside, |tracker| {
         if let Some(bytes) = bytes {
@@ -50,16 +50,16 @@ pub fn refresh(inside: &Inside, pool: Pool, then: impl FnOnce(&mut Tracker)) {
 }
 
 /// Finds out what a space's idle pools have given back by themselves.
-pub fn refresh_idle(inside: &Inside, space: Space) {
+pub fn refresh_idle(inside: &ReentrancyGuard, space: Space) {
     for_each_idle(inside, space, |_| {});
 }
 
 /// Makes a space's pools give back what they can. Returns whether any was idle.
-pub fn trim(inside: &Inside, space: Space) -> bool {
+pub fn trim(inside: &ReentrancyGuard, space: Space) -> bool {
     for_each_idle(inside, space, driver::trim_pool)
 }
 
-fn for_each_idle(inside: &Inside, space: Space, change: impl Fn(Pool)) -> bool {
+fn for_each_idle(inside: &ReentrancyGuard, space: Space, change: impl Fn(Pool)) -> bool {
     let _turn = Turn::take();
     let pools = tracker::with(inside, |tracker| tracker.cuda.idle_pools(space)).unwrap_or_default();
     for &pool in &pools {

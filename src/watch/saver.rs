@@ -14,7 +14,7 @@ use super::worker::Worker;
 use crate::family::Standing;
 use crate::process;
 use crate::stack::NativeStack;
-use crate::sys::thread::{self, Inside};
+use crate::sys::thread::{self, ReentrancyGuard};
 use crate::sys::{allocator, kernel};
 use crate::tracker::{self, Tracker};
 
@@ -52,7 +52,7 @@ fn has_changed(tracker: &Tracker) -> bool {
 /// They may hold a lock that starting a thread needs.
 #[cold]
 #[inline(never)]
-pub fn start_if_safe(inside: &Inside) {
+pub fn start_if_safe(inside: &ReentrancyGuard) {
     let is_safe = |tracker: &mut Tracker, stack: &NativeStack| {
         stack.frames().first().is_some_and(|frame| !tracker.modules.is_libcs(frame))
     };
@@ -62,7 +62,7 @@ pub fn start_if_safe(inside: &Inside) {
 }
 
 /// Starts it if it is wanted.
-pub fn start(inside: &Inside) {
+pub fn start(inside: &ReentrancyGuard) {
     let claim = |tracker: &mut Tracker| {
         is_wanted(tracker) && !std::mem::replace(&mut tracker.saving.has_saver, true)
     };
@@ -76,7 +76,7 @@ pub fn start(inside: &Inside) {
 pub fn watch_first_thread() {
     extern "C" fn retire(_: *mut c_void) {
         IS_RETIRED.store(true, SeqCst);
-        if let Some(_inside) = Inside::enter().filter(|_| tracker::is_own_process()) {
+        if let Some(_inside) = ReentrancyGuard::enter().filter(|_| tracker::is_own_process()) {
             WORKER.end(LAST_PATIENCE);
         }
     }
@@ -93,11 +93,11 @@ extern "C" fn run(_: *mut c_void) -> *mut c_void {
     WORKER.arrive();
     thread::current().is_mute.set(true);
     kernel::leave_descriptors();
-    Inside::enter().and_then(|inside| keep_saving(&inside));
+    ReentrancyGuard::enter().and_then(|inside| keep_saving(&inside));
     std::ptr::null_mut()
 }
 
-fn keep_saving(inside: &Inside) -> Option<()> {
+fn keep_saving(inside: &ReentrancyGuard) -> Option<()> {
     let mut changed = Instant::now();
     loop {
         let must_end = WORKER.rest(TICK) || IS_RETIRED.load(SeqCst);

@@ -2,7 +2,7 @@
 
 use gpumem_record::{Gauge, Space};
 
-use crate::sys::thread::Inside;
+use crate::sys::thread::ReentrancyGuard;
 use crate::sys::{allocator, kernel, procfs};
 use crate::{config, limit, tracker};
 
@@ -38,7 +38,7 @@ impl Trimmer {
         is_wanted().then_some(Self { credit_ns: FIRST_CREDIT_NS, processor_ns: 0, stuck_bytes: 0 })
     }
 
-    pub fn tick(&mut self, inside: &Inside) {
+    pub fn tick(&mut self, inside: &ReentrancyGuard) {
         let levels = |gauges: [Gauge; 2]| {
             tracker::with(inside, |tracker| {
                 gauges.map(|gauge| tracker.accounts.levels(Space::Host).get(gauge))

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use gpumem_record::{Gauge, Space, Stretch};
 
-use crate::{Accounts, Charge, Map, atlas};
+use crate::{Accounts, Charge, Map, fragmentation_map};
 
 /// An address in CUDA's unified address space, on a device or on the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -124,7 +124,7 @@ impl CudaBlocks {
             BlockKey::Address(DevicePtr(start)) => Some((*start, &block.charge)),
             BlockKey::Registration(_) | BlockKey::Array(_) => None,
         });
-        atlas::map(ranges, blocks)
+        fragmentation_map::map(ranges, blocks)
     }
 
     pub fn put_back(&mut self, key: BlockKey, block: Block) {

@@ -6,12 +6,12 @@
 #![forbid(unsafe_code)]
 
 mod accounts;
-mod atlas;
 mod callsites;
 mod churn;
 mod cuda;
 mod definitions;
 mod failures;
+mod fragmentation_map;
 mod heap;
 mod history;
 mod labels;

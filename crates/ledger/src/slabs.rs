@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use gpumem_record::{Space, Stretch};
 
-use crate::{Charge, Map, atlas};
+use crate::{Charge, Map, fragmentation_map};
 
 /// The address of one of TensorFlow's allocator objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,11 +60,11 @@ impl Slabs {
 
     /// The longest free stretch in any one of an allocator's slabs.
     pub fn largest_hole_bytes(&self, allocator: Allocator) -> u64 {
-        atlas::largest_hole_bytes(&self.ranges_of(allocator), self.tensors())
+        fragmentation_map::largest_hole_bytes(&self.ranges_of(allocator), self.tensors())
     }
 
     pub fn map(&self, allocator: Allocator) -> Vec<Stretch> {
-        atlas::map(&self.ranges_of(allocator), self.tensors())
+        fragmentation_map::map(&self.ranges_of(allocator), self.tensors())
     }
 
     fn ranges_of(&self, allocator: Allocator) -> Vec<Range<u64>> {

@@ -1,13 +1,13 @@
 //! A pool of device memory. docs/pool.md says what it promises.
 //!
 //! [`layout`] places blocks, [`order`] says when a freed one may be used again, [`pages`] and
-//! [`slabs`] put memory behind addresses, and [`appetite`] says when to take more of it. The driver
+//! [`slabs`] put memory behind addresses, and [`growth_policy`] says when to take more of it. The driver
 //! is a [`Device`], and all metadata is on the host.
 #![forbid(unsafe_code)]
 
-mod appetite;
 mod bins;
 mod device;
+mod growth_policy;
 mod layout;
 mod order;
 mod pages;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::appetite::Appetite;
+use crate::growth_policy::GrowthPolicy;
 use crate::layout::{Layout, SpanId, State, Zone};
 use crate::pages::Pages;
 use crate::slabs::{self, Slabs};
@@ -37,7 +37,7 @@ type Request = (Zone, Lane, u64);
 pub struct Pool {
     layout: Layout,
     memory: Memory,
-    appetite: Appetite,
+    growth_policy: GrowthPolicy,
     live: Map<u64, SpanId>,
     live_bytes: u64,
     /// The reserve passes this only for want of idle memory.
@@ -54,8 +54,8 @@ impl Pool {
             )),
             Backing::Slabs => Memory::Slabs(Slabs::default()),
         };
-        let (layout, appetite, live) = Default::default();
-        Self { layout, memory, appetite, live, live_bytes: 0, ceiling_bytes: u64::MAX }
+        let (layout, growth_policy, live) = Default::default();
+        Self { layout, memory, growth_policy, live, live_bytes: 0, ceiling_bytes: u64::MAX }
     }
 
     /// Returns the address of a block that work on `lane` may use from now on. If a free span fits,
@@ -79,7 +79,7 @@ impl Pool {
         let address = self.layout[id].start;
         self.live.insert(address, id);
         self.live_bytes += bytes;
-        self.appetite.note_served(bytes, self.live_bytes);
+        self.growth_policy.note_served(bytes, self.live_bytes);
         Ok(address)
     }
 
@@ -190,10 +190,10 @@ impl Pool {
         let others = self.layout.busy_lanes().into_iter().filter(|&other| other != lane);
         let withheld_bytes: u64 = others.map(|other| self.layout.free_bytes(other)).sum();
         if withheld_bytes >= bytes {
-            self.appetite.note_miss(self.live_bytes + bytes);
+            self.growth_policy.note_miss(self.live_bytes + bytes);
         }
         // Tying two lanes together slows both, but a step that repeats would grow without end.
-        if self.appetite.repeats()
+        if self.growth_policy.repeats()
             && let Some(id) = self.follow(device, request)
         {
             return Ok(id);
@@ -208,7 +208,7 @@ impl Pool {
             return Ok(id);
         }
         if withheld_bytes < bytes {
-            self.appetite.note_miss(self.live_bytes + bytes);
+            self.growth_policy.note_miss(self.live_bytes + bytes);
         }
         self.rearrange(device, request, most_bytes).map_err(|error| waited.err().unwrap_or(error))
     }
@@ -228,7 +228,7 @@ impl Pool {
     ) -> Result<SpanId, Error> {
         let (_, lane, bytes) = request;
         let allowance_bytes =
-            self.appetite.allowance_bytes(self.live_bytes + bytes, withheld_bytes);
+            self.growth_policy.allowance_bytes(self.live_bytes + bytes, withheld_bytes);
         let below = |bytes: u64| bytes.saturating_sub(self.reserved_bytes());
         let room_bytes = below(most_bytes.min(self.ceiling_bytes));
         let allowed_bytes = room_bytes.min(below(allowance_bytes));
@@ -236,7 +236,7 @@ impl Pool {
             Memory::Pages(pages) => {
                 // Filling a hole would change where the blocks earlier in the step go next time.
                 let plan =
-                    pages.plan(&mut self.layout, device, request, !self.appetite.repeats())?;
+                    pages.plan(&mut self.layout, device, request, !self.growth_policy.repeats())?;
                 (plan.bytes() <= allowed_bytes).then_some(()).ok_or(Error::OutOfMemory)?;
                 let site = plan.claim(&mut self.layout);
                 pages.build(&mut self.layout, device, site, lane)

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use serde::Deserialize;
 
-use crate::lighten::CUTS;
+use crate::downsample::CUTS;
 use crate::weigh::Weight;
 use crate::{LabelId, MAX_PERIODS, Point, Process, Record};
 
@@ -47,7 +47,7 @@ pub fn encode(record: &Record) -> io::Result<Vec<u8>> {
             return Ok(seal(&body));
         };
         body = Vec::new();
-        record.to_mut().lighten(cut);
+        record.to_mut().downsample(cut);
     }
 }
 

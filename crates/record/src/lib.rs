@@ -1,12 +1,12 @@
 //! The record of one process: what it holds, its file format, and the folders it is kept in.
 #![forbid(unsafe_code)]
 
+mod downsample;
 pub mod format;
 mod gist;
 mod identity;
 pub mod job;
 pub mod label;
-mod lighten;
 mod model;
 mod prune;
 mod rank;
@@ -16,9 +16,9 @@ mod tensorflow;
 mod usage;
 mod weigh;
 
+pub use downsample::thin;
 pub use gist::{Gist, Memory, Place, Symptom};
 pub use identity::{Identity, host_name};
-pub use lighten::thin;
 pub use model::*;
 pub use prune::prune;
 pub use rank::Rank;

@@ -58,7 +58,7 @@ pub struct Process {
     pub lineage: Vec<u32>,
     /// `None` if it ended as usual, or is not known to have ended.
     #[serde(default)]
-    pub fate: Option<Fate>,
+    pub termination: Option<Termination>,
     /// The machine's name.
     #[serde(default)]
     pub host: Option<String>,
@@ -73,7 +73,7 @@ pub struct Process {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Fate {
+pub enum Termination {
     /// A signal that left it time to save and report.
     Stopped(i32),
     /// A signal that did not.
@@ -200,7 +200,7 @@ impl Process {
 
     /// Whether, for all that its record says, it may save again.
     pub fn is_under_way(&self) -> bool {
-        !self.has_ended && self.fate.is_none()
+        !self.has_ended && self.termination.is_none()
     }
 
     /// When its record was written.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use gpumem_record::Space;
 
 use crate::words::{self, size};
-use crate::{Figures, Report, Row, Verdict, doubt, fate};
+use crate::{Figures, Report, Row, Verdict, doubt, termination};
 
 const MAX_LINES: usize = 3;
 
@@ -39,7 +39,10 @@ impl Report<'_> {
         let firsts: Vec<_> = self.records.first().copied().into_iter().chain(ranks).collect();
         let crash = firsts.iter().find_map(|record| match doubt::failed_status(record) {
             Some(status) => Some(format!("the process exited with status {status}")),
-            None => Some(format!("the process {}", fate::phrase(Some(record.process.fate?)))),
+            None => Some(format!(
+                "the process {}",
+                termination::phrase(Some(record.process.termination?))
+            )),
         });
         reasons.extend(crash.filter(|_| thresholds.fails_if_crashed));
         let rows = self.rows();

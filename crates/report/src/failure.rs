@@ -78,7 +78,7 @@ impl<'a> Shortage<'a> {
         }
     }
 
-    pub fn fate(&self) -> &'static str {
+    pub fn outcome(&self) -> &'static str {
         match self.failure {
             Failure { is_kill: true, .. } => "was resident when the process was killed",
             Failure { was_allowed: true, .. } => "passed the limit",

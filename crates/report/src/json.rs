@@ -1,6 +1,6 @@
 //! The report for programs. docs/report-json.md describes every field.
 
-use gpumem_record::{Bound, Fate, Moment, Space, Stage, Tensor, Totals};
+use gpumem_record::{Bound, Moment, Space, Stage, Tensor, Termination, Totals};
 use serde_json::{Map, Value, json};
 
 use crate::blame::Frame;
@@ -23,15 +23,15 @@ impl Report<'_> {
                 "rank": record.process.rank_index(),
                 "seconds": record.process.elapsed_ns as f64 / 1e9,
                 "ended": record.process.has_ended,
-                "fate": record.process.fate.map(|fate| match fate {
-                    Fate::Stopped(_) | Fate::Killed(_) => "signal",
-                    Fate::OomKilled => "oom-killer",
-                    Fate::Vanished => "vanished",
+                "fate": record.process.termination.map(|fate| match fate {
+                    Termination::Stopped(_) | Termination::Killed(_) => "signal",
+                    Termination::OomKilled => "oom-killer",
+                    Termination::Vanished => "vanished",
                 }),
-                "signal": record.process.fate.and_then(|fate| match fate {
-                    Fate::Stopped(signal) | Fate::Killed(signal) => Some(signal),
-                    Fate::OomKilled => Some(9),
-                    Fate::Vanished => None,
+                "signal": record.process.termination.and_then(|fate| match fate {
+                    Termination::Stopped(signal) | Termination::Killed(signal) => Some(signal),
+                    Termination::OomKilled => Some(9),
+                    Termination::Vanished => None,
                 }),
                 "exit_status": record.process.exit_status,
                 "epochs": record.periods.last().map(|last| last.epochs).filter(|&count| count > 0),

@@ -6,7 +6,6 @@ mod cure;
 mod diff;
 mod doubt;
 mod failure;
-mod fate;
 mod file;
 mod files;
 mod finding;
@@ -36,6 +35,7 @@ mod steps;
 mod subject;
 mod suppress;
 mod symbols;
+mod termination;
 #[cfg(test)]
 mod tests;
 mod text;

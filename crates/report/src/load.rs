@@ -9,7 +9,7 @@ use gpumem_record::store::{self, LoadError, Run};
 use gpumem_record::{Process, Record};
 
 use crate::ranks::{self, Member};
-use crate::{Verdict, fate, resolve_unfinished};
+use crate::{Verdict, resolve_unfinished, termination};
 
 /// Ranks are read whole until there are this many, or this many bytes of them.
 const MAX_WHOLE_RANKS: usize = 32;
@@ -77,7 +77,7 @@ fn read_job(path: PathBuf, Survey { mut outlines, unreadable, earlier }: Survey)
             process.rank.is_some() || coverage.tensorflow_seen || coverage.cuda_seen
         });
     }
-    outlines.iter_mut().for_each(|(_, outline)| fate::settle(outline));
+    outlines.iter_mut().for_each(|(_, outline)| termination::settle(outline));
     let mut bytes = BTreeMap::<_, u64>::new();
     for (file, outline) in &outlines {
         *bytes.entry(outline.process.rank_index()).or_default() +=

@@ -13,7 +13,7 @@ use crate::files::FileNames;
 use crate::locks::LockedFiles;
 use crate::subject::Subject;
 use crate::suppress::Patterns;
-use crate::{fate, growing, symbols};
+use crate::{growing, symbols, termination};
 
 const MAX_SOURCE_BYTES: u64 = 16 << 20;
 /// Besides those of findings, this many of the lines that held the most keep their text.
@@ -72,10 +72,10 @@ pub fn resolve_names(record: &mut Record) {
     }
 }
 
-/// Completes the records of processes that did not live to do it themselves: their fates and names.
+/// Completes the records of processes that did not live to do it themselves: how they ended, and their names.
 pub fn resolve_unfinished(run: &mut Run) {
     for record in run.records.iter_mut().filter(|record| !record.process.has_ended) {
-        fate::settle(record);
+        termination::settle(record);
         resolve_names(record);
     }
 }

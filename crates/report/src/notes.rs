@@ -5,7 +5,7 @@ use gpumem_record::{Coverage, Gauge, Space};
 
 use crate::subject::Subject;
 use crate::suppress::Patterns;
-use crate::{doubt, fate, growth, processes, words};
+use crate::{doubt, growth, processes, termination, words};
 
 pub(crate) fn about(
     run: &Run,
@@ -16,7 +16,8 @@ pub(crate) fn about(
     let coverages = || run.records.iter().map(|record| &record.coverage);
     let any = |test: fn(&Coverage) -> bool| coverages().any(test);
     let total = |count: fn(&Coverage) -> u64| coverages().map(count).fold(0, u64::saturating_add);
-    let mut notes = fate::notes(&Vec::from_iter(subjects.iter().map(|subject| subject.record)));
+    let mut notes =
+        termination::notes(&Vec::from_iter(subjects.iter().map(|subject| subject.record)));
     if let Some(status) = subjects.first().and_then(|own| doubt::failed_status(own.record)) {
         notes.push(format!("The process exited with status {status}."));
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpumem_record::{Fate, Gauge, Gist, Rank, Record, Space, Symptom};
+use gpumem_record::{Gauge, Gist, Rank, Record, Space, Symptom, Termination};
 
 use crate::finding::Verdict;
 use crate::processes;
@@ -30,7 +30,7 @@ pub(crate) struct Member<'a> {
 pub(crate) enum Difference {
     Finding(Symptom),
     /// It did not exit. `None` is for one that may be running.
-    Ending(Option<Fate>),
+    Ending(Option<Termination>),
     Peak {
         is_on_gpu: bool,
         bytes: u64,
@@ -131,7 +131,7 @@ impl<'a> Member<'a> {
 
     fn traits(&self) -> Vec<Difference> {
         let process = &self.records[0].process;
-        let ending = (!process.has_ended).then_some(Difference::Ending(process.fate));
+        let ending = (!process.has_ended).then_some(Difference::Ending(process.termination));
         let mut symptoms: Vec<_> = self.symptoms.iter().cloned().collect();
         symptoms.sort_by_key(|symptom| Verdict::named(&symptom.kind));
         symptoms.into_iter().map(Difference::Finding).chain(ending).collect()

@@ -76,7 +76,7 @@ impl<'a> Subject<'a> {
     /// Whether it imported TensorFlow, and was stopped or died before it gave it any work.
     pub fn was_cut_short_while_loading(&self) -> bool {
         let Record { process, coverage, .. } = self.record;
-        (process.fate.is_some() || doubt::failed_status(self.record).is_some())
+        (process.termination.is_some() || doubt::failed_status(self.record).is_some())
             && coverage.tensorflow_seen
             && !coverage.cuda_seen
             && process.steps == [0; 4]

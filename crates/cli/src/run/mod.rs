@@ -1,6 +1,6 @@
 //! `gpumem run`, which outlives the program so as to report on a kill.
 
-mod aftermath;
+mod postmortem;
 pub mod relay;
 
 use std::collections::BTreeMap;
@@ -63,15 +63,15 @@ pub fn run(Arguments { variables: Variables(variables), command }: Arguments) ->
     let (name, mut program) = (&command[0], Command::new(&command[0]));
     program.args(&command[1..]).envs(variables).env("LD_PRELOAD", preload);
     // The count rises a little before the victim is gone, so the last few readings are kept.
-    let (started, mut oom_kills) = (SystemTime::now(), [aftermath::oom_kills(); 20]);
+    let (started, mut oom_kills) = (SystemTime::now(), [postmortem::oom_kills(); 20]);
     let tick = || {
         oom_kills.rotate_right(1);
-        oom_kills[0] = aftermath::oom_kills();
+        oom_kills[0] = postmortem::oom_kills();
     };
     match relay::run(&mut program, tick) {
         Ok((pid, status)) => {
-            let follows_oom_kill = oom_kills.iter().any(|&then| then < aftermath::oom_kills());
-            let ending = aftermath::Ending { pid, status, started, follows_oom_kill };
+            let follows_oom_kill = oom_kills.iter().any(|&then| then < postmortem::oom_kills());
+            let ending = postmortem::Ending { pid, status, started, follows_oom_kill };
             // A fault in the report must not change the status.
             let _ = catch_unwind(AssertUnwindSafe(|| ending.report(&settings)));
             Ok(relay::imitate(status))

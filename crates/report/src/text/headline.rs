@@ -7,7 +7,7 @@ use crate::doubt::Doubt;
 use crate::failure::Cause;
 use crate::finding::{Detail, Finding};
 use crate::words::{self, count, size};
-use crate::{Report, Verdict, fate, steps};
+use crate::{Report, Verdict, steps, termination};
 
 impl Report<'_> {
     pub fn headline(&self) -> String {
@@ -33,7 +33,7 @@ impl Report<'_> {
             (Detail::Shortage(shortage), _) if shortage.failure.is_kill => {
                 let of = shortage.budget_bytes.map(|bytes| format!(" of {}", size(bytes as f64)));
                 let (phrase, bytes) =
-                    (fate::phrase(top.record.process.fate), size(top.bytes as f64));
+                    (termination::phrase(top.record.process.termination), size(top.bytes as f64));
                 format!(
                     "gpumem: OUT-OF-MEMORY  the process {phrase} at {bytes}{}",
                     of.unwrap_or_default()
@@ -52,7 +52,7 @@ impl Report<'_> {
                 format!(
                     "gpumem: OUT-OF-MEMORY  {} {space} {}: {reason}",
                     size(top.bytes as f64),
-                    shortage.fate()
+                    shortage.outcome()
                 )
             }
             (Detail::Retained { .. }, _) => format!(

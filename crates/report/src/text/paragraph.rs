@@ -74,7 +74,7 @@ fn summary(finding: &Finding) -> String {
             let when = position(&failure.moment, requester).map(|text| format!(", {text}"));
             format!(
                 "{bytes} {space} {}{}{}",
-                shortage.fate(),
+                shortage.outcome(),
                 times.unwrap_or_default(),
                 when.unwrap_or_default()
             )

@@ -6,7 +6,7 @@ use gpumem_record::{Memory, Place, Symptom};
 
 use crate::ranks::{self, Difference, Member};
 use crate::words::{self, count, size};
-use crate::{Report, fate};
+use crate::{Report, termination};
 
 const MAX_ROWS: usize = 3;
 const HOST_COLUMNS: usize = 24;
@@ -63,7 +63,7 @@ pub(crate) fn clause(difference: &Difference) -> String {
                 Place::Unknown => format!("{kind} {memory}"),
             }
         }
-        Difference::Ending(fate) => format!("it {}", fate::phrase(*fate)),
+        Difference::Ending(ending) => format!("it {}", termination::phrase(*ending)),
         &Difference::Peak { is_on_gpu, bytes, usual_bytes } => {
             let name = if is_on_gpu { "peak on the GPU" } else { "peak RSS" };
             let [own, usual] = [bytes, usual_bytes].map(|bytes| size(bytes as f64));

@@ -7,7 +7,7 @@ use std::process::ExitStatus;
 use std::time::{Duration, SystemTime};
 
 use gpumem_record::store::{self, Run};
-use gpumem_record::{Fate, Process, Record, Space, job};
+use gpumem_record::{Process, Record, Space, Termination, job};
 use gpumem_report::{Report, write_report};
 use gpumem_settings::{ReportTo, Settings};
 
@@ -100,7 +100,7 @@ impl Ending {
     fn conclude(&self, mut run: Run) -> Option<String> {
         let is_lost = |record: &Record| {
             !record.process.has_ended
-                && record.process.fate.is_none()
+                && record.process.termination.is_none()
                 && record.process.is_running() == Some(false)
         };
         let top = run.records.iter().find(|record| record.process.ancestors.is_empty());
@@ -110,15 +110,15 @@ impl Ending {
         let lost = run.records.iter_mut().filter(|record| is_lost(record));
         let victim =
             lost.max_by_key(|record| (record.process.pid == self.pid, resident_bytes(record)))?;
-        victim.process.fate = if self.is_oom_kill() {
-            Some(Fate::OomKilled)
+        victim.process.termination = if self.is_oom_kill() {
+            Some(Termination::OomKilled)
         } else {
-            self.signal().map(Fate::Killed)
+            self.signal().map(Termination::Killed)
         };
         gpumem_report::resolve_unfinished(&mut run);
-        // The record keeps its fate and its names. If it cannot, the report is still worth having.
+        // The record keeps how it ended, and its names. If it cannot, the report is still worth having.
         let is_settled =
-            |record: &&Record| !record.process.has_ended && record.process.fate.is_some();
+            |record: &&Record| !record.process.has_ended && record.process.termination.is_some();
         run.records
             .iter()
             .filter(is_settled)

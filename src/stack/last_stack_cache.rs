@@ -6,11 +6,11 @@ use crate::sys::lock::{Guard, Lock};
 use crate::sys::thread::Thread;
 
 const MAX_STEPS: usize = 80;
-const TRAILS_BITS: u32 = 6;
+const LAST_STACKS_BITS: u32 = 6;
 
 /// They are not in the threads' own slots, which come out of stacks that may be tiny.
-static TRAILS: [Lock<Trail>; 1 << TRAILS_BITS] =
-    [const { Lock::new(Trail::EMPTY) }; 1 << TRAILS_BITS];
+static LAST_STACKS: [Lock<LastStack>; 1 << LAST_STACKS_BITS] =
+    [const { Lock::new(LastStack::EMPTY) }; 1 << LAST_STACKS_BITS];
 
 #[derive(Clone, Copy)]
 pub struct Step {
@@ -21,7 +21,7 @@ pub struct Step {
     pub frame: u64,
 }
 
-pub struct Trail {
+pub struct LastStack {
     /// The thread, and the generation of the address caches.
     owner: (usize, u64),
     /// Outermost first.
@@ -29,27 +29,27 @@ pub struct Trail {
     count: usize,
 }
 
-impl Trail {
+impl LastStack {
     const EMPTY: Self = Self {
         owner: (0, 0),
         steps: [Step { stack: 0, instruction: 0, frame: 0 }; MAX_STEPS],
         count: 0,
     };
 
-    /// The thread's trail, cut back to the steps that `still_holds`. `None` if another has it.
+    /// The thread's last stack, cut back to the steps that `still_holds`. `None` if another has it.
     #[inline(always)]
     pub fn of(
         thread: &Thread,
         still_holds: impl Fn(&Step) -> bool,
     ) -> Option<Guard<'static, Self>> {
         let owner = (thread.id().0, cache::generation());
-        let mut trail = TRAILS
-            [owner.0.wrapping_mul(cache::SPREAD as usize) >> (usize::BITS - TRAILS_BITS)]
+        let mut cached = LAST_STACKS
+            [owner.0.wrapping_mul(cache::SPREAD as usize) >> (usize::BITS - LAST_STACKS_BITS)]
             .try_lock()?;
         let count =
-            if std::mem::replace(&mut trail.owner, owner) == owner { trail.count } else { 0 };
-        trail.count = trail.steps[..count].iter().take_while(|step| still_holds(step)).count();
-        Some(trail)
+            if std::mem::replace(&mut cached.owner, owner) == owner { cached.count } else { 0 };
+        cached.count = cached.steps[..count].iter().take_while(|step| still_holds(step)).count();
+        Some(cached)
     }
 
     /// Drops the steps inside this frame. Returns whether the frame itself is the next one.

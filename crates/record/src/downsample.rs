@@ -36,7 +36,10 @@ pub fn thin(history: &mut Vec<Point>, stride: u16, phase: usize) {
 }
 
 impl Record {
-    pub(crate) fn lighten(&mut self, (whole, native, python, stride): (usize, usize, usize, u16)) {
+    pub(crate) fn downsample(
+        &mut self,
+        (whole, native, python, stride): (usize, usize, usize, u16),
+    ) {
         let mut ranked: Vec<_> = (0..self.callsites.len()).collect();
         let has_failed =
             |index: usize| self.failures.iter().any(|failure| failure.callsite as usize == index);

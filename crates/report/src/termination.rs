@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::{Duration, SystemTime};
 
-use gpumem_record::{Failure, Fate, Gauge, Holder, Moment, Process, Record, Space, Step};
+use gpumem_record::{Failure, Gauge, Holder, Moment, Process, Record, Space, Step, Termination};
 
 use crate::words::{count, duration};
 
@@ -23,11 +23,11 @@ pub(crate) fn settle(record: &mut Record) {
     let is_gone = process
         .is_running()
         .map_or(process.identity.is_some() && is_silent && is_near, |runs| !runs);
-    record.process.fate = process.fate.or(is_gone.then_some(Fate::Vanished));
-    let is_for_memory = match record.process.fate {
-        Some(Fate::OomKilled) => true,
-        Some(Fate::Vanished | Fate::Killed(_)) => is_near,
-        Some(Fate::Stopped(_)) | None => false,
+    record.process.termination = process.termination.or(is_gone.then_some(Termination::Vanished));
+    let is_for_memory = match record.process.termination {
+        Some(Termination::OomKilled) => true,
+        Some(Termination::Vanished | Termination::Killed(_)) => is_near,
+        Some(Termination::Stopped(_)) | None => false,
     };
     let on_host = |failure: &Failure| {
         record.callsite(failure.callsite).space == Space::Host && !failure.was_allowed
@@ -96,12 +96,12 @@ fn signal_name(signal: i32) -> String {
 }
 
 /// What happened to a process, as the rest of a sentence that starts with it.
-pub(crate) fn phrase(fate: Option<Fate>) -> String {
-    match fate {
-        Some(Fate::Stopped(signal)) => format!("was ended by {}", signal_name(signal)),
-        Some(Fate::Killed(signal)) => format!("was killed by {}", signal_name(signal)),
-        Some(Fate::OomKilled) => "was killed by the kernel's OOM killer".into(),
-        Some(Fate::Vanished) => "was killed or crashed".into(),
+pub(crate) fn phrase(ending: Option<Termination>) -> String {
+    match ending {
+        Some(Termination::Stopped(signal)) => format!("was ended by {}", signal_name(signal)),
+        Some(Termination::Killed(signal)) => format!("was killed by {}", signal_name(signal)),
+        Some(Termination::OomKilled) => "was killed by the kernel's OOM killer".into(),
+        Some(Termination::Vanished) => "was killed or crashed".into(),
         None => "was still running".into(),
     }
 }
@@ -116,13 +116,14 @@ pub(crate) fn notes(records: &[&Record]) -> Vec<String> {
     let is_first = |process: &&Process| std::ptr::eq(*process, &records[0].process);
     let first = unfinished.next_if(is_first).and_then(|process| {
         let age = duration(process.elapsed_ns as f64 / 1e9);
-        match process.fate {
-            Some(Fate::Stopped(_)) => {
-                Some(format!("The process {} after {age}.", phrase(process.fate)))
+        match process.termination {
+            Some(Termination::Stopped(_)) => {
+                Some(format!("The process {} after {age}.", phrase(process.termination)))
             }
-            Some(_) => {
-                Some(format!("The process {}; this is its record at {age}.", phrase(process.fate)))
-            }
+            Some(_) => Some(format!(
+                "The process {}; this is its record at {age}.",
+                phrase(process.termination)
+            )),
             // A failure is reported as it happens.
             None => records[0]
                 .failures
@@ -130,7 +131,7 @@ pub(crate) fn notes(records: &[&Record]) -> Vec<String> {
                 .then(|| format!("The process has not ended; this is its record at {age}.")),
         }
     });
-    let mut phrases: Vec<_> = unfinished.map(|process| phrase(process.fate)).collect();
+    let mut phrases: Vec<_> = unfinished.map(|process| phrase(process.termination)).collect();
     phrases.sort();
     let others = phrases.chunk_by(|a, b| a == b).map(|same| {
         let phrase =

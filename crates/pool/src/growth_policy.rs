@@ -21,7 +21,7 @@ const MAX_MISSES: usize = 4096;
 type Place = (u64, u64);
 
 #[derive(Default)]
-pub struct Appetite {
+pub struct GrowthPolicy {
     peak_bytes: u64,
     /// Time is counted in requests served.
     now: u64,
@@ -34,7 +34,7 @@ pub struct Appetite {
     repeats_until: u64,
 }
 
-impl Appetite {
+impl GrowthPolicy {
     #[inline]
     pub fn note_served(&mut self, bytes: u64, live_bytes: u64) {
         if (self.recent, live_bytes) == self.landmark {

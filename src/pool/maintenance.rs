@@ -13,7 +13,7 @@ use super::blocks::{self, Block, Owner};
 use super::devices::{self, DevicePool, IfBusy};
 use super::gpu::PEERS;
 use super::lanes::Key;
-use crate::sys::thread::Inside;
+use crate::sys::thread::ReentrancyGuard;
 use crate::{config, driver, tracker};
 
 /// A pool that nobody has used for this long applies its release threshold.
@@ -31,7 +31,7 @@ pub struct Figures {
 
 /// Gives the driver at least `bytes` of a device's idle memory, or all of it. Returns whether any
 /// was given.
-pub fn give_back(inside: &Inside, device: u32, bytes: u64) -> bool {
+pub fn give_back(inside: &ReentrancyGuard, device: u32, bytes: u64) -> bool {
     let work = |own: &mut DevicePool| {
         let before_bytes = own.pool.reserved_bytes();
         let page_bytes = own.gpu.pages.as_ref().map_or(0, |kind| kind.bytes);
@@ -43,12 +43,12 @@ pub fn give_back(inside: &Inside, device: u32, bytes: u64) -> bool {
 }
 
 /// [`give_back`], for a call that does not say where it needs memory or how much.
-pub fn give_back_all(inside: &Inside) -> bool {
+pub fn give_back_all(inside: &ReentrancyGuard) -> bool {
     devices::open_devices().fold(false, |any, device| give_back(inside, device, u64::MAX) | any)
 }
 
 /// Frees the headroom again, as far as idle memory can, after something else has taken from it.
-pub fn restore_headroom(inside: &Inside, device: u32) -> Option<()> {
+pub fn restore_headroom(inside: &ReentrancyGuard, device: u32) -> Option<()> {
     let space = Space::Device(device);
     let idle_bytes =
         tracker::with(inside, |tracker| tracker.accounts.levels(space).get(Gauge::PoolIdle))?;
@@ -59,11 +59,11 @@ pub fn restore_headroom(inside: &Inside, device: u32) -> Option<()> {
 }
 
 /// `cuMemPoolTrimTo`.
-pub fn trim(inside: &Inside, device: u32, kept_bytes: u64) {
+pub fn trim(inside: &ReentrancyGuard, device: u32, kept_bytes: u64) {
     devices::with(inside, device, IfBusy::Wait, |own| trim_ordered(inside, own, kept_bytes));
 }
 
-fn trim_ordered(inside: &Inside, own: &mut DevicePool, kept_bytes: u64) {
+fn trim_ordered(inside: &ReentrancyGuard, own: &mut DevicePool, kept_bytes: u64) {
     let other_bytes = own.pool.reserved_bytes() - own.ordered_reserved_bytes();
     own.pool.trim(
         &mut own.gpu.visit(inside),
@@ -78,14 +78,14 @@ pub fn note_synchronised() {
 
 /// The driver's pool shrinks to its release threshold at each synchronisation, which would cost a
 /// training step all its mappings. gpumem's does that only when somebody is about to look.
-pub fn settle(inside: &Inside) {
+pub fn settle(inside: &ReentrancyGuard) {
     for device in devices::open_devices() {
         devices::with(inside, device, IfBusy::Leave, |own| apply_threshold(inside, own));
     }
 }
 
 /// [`settle`], for pools that are not in use. Other processes may be looking.
-pub fn settle_if_at_rest(inside: &Inside) {
+pub fn settle_if_at_rest(inside: &ReentrancyGuard) {
     for device in devices::open_devices() {
         devices::with(inside, device, IfBusy::Leave, |own| match own.still_since {
             (uses, _) if uses != own.uses => own.still_since = (own.uses, Instant::now()),
@@ -96,7 +96,7 @@ pub fn settle_if_at_rest(inside: &Inside) {
 }
 
 /// TensorFlow counts on keeping what it has had, so a pool that serves it has no threshold.
-fn apply_threshold(inside: &Inside, own: &mut DevicePool) {
+fn apply_threshold(inside: &ReentrancyGuard, own: &mut DevicePool) {
     let now = SYNCHRONISATIONS.load(Relaxed);
     if std::mem::replace(&mut own.settled_at, now) != now && own.tensor_limit_bytes.is_none() {
         let threshold = driver::default_pool(own.gpu.device).and_then(driver::release_threshold);
@@ -104,7 +104,7 @@ fn apply_threshold(inside: &Inside, own: &mut DevicePool) {
     }
 }
 
-pub fn figures(inside: &Inside, device: u32) -> Option<Figures> {
+pub fn figures(inside: &ReentrancyGuard, device: u32) -> Option<Figures> {
     devices::with(inside, device, IfBusy::Wait, |own| {
         apply_threshold(inside, own);
         let (tally, reserved_bytes) = (
@@ -122,17 +122,17 @@ pub fn figures(inside: &Inside, device: u32) -> Option<Figures> {
     })
 }
 
-pub fn backed_ranges(inside: &Inside, space: Space) -> Option<Vec<Range<u64>>> {
+pub fn backed_ranges(inside: &ReentrancyGuard, space: Space) -> Option<Vec<Range<u64>>> {
     let Space::Device(device) = space else { return None };
     devices::with(inside, device, IfBusy::Wait, |own| own.pool.backed_ranges())
 }
 
-pub fn reset_peak_reserved(inside: &Inside, device: u32) {
+pub fn reset_peak_reserved(inside: &ReentrancyGuard, device: u32) {
     devices::with(inside, device, IfBusy::Wait, |own| own.peak_ordered_bytes = 0);
 }
 
 /// Opens a device's pages, present and future, to a peer. Returns whether that worked.
-pub fn open_to_peer(inside: &Inside, device: u32, peer: u32) -> bool {
+pub fn open_to_peer(inside: &ReentrancyGuard, device: u32, peer: u32) -> bool {
     let (Some(peers), Some(bit)) = (PEERS.get(device as usize), 1u64.checked_shl(peer)) else {
         return false;
     };
@@ -148,7 +148,7 @@ pub fn open_to_peer(inside: &Inside, device: u32, peer: u32) -> bool {
 }
 
 /// A context takes its plain blocks, its events and its slabs with it. Mapped pages outlive it.
-pub fn end_context(inside: &Inside, context: Context) {
+pub fn end_context(inside: &ReentrancyGuard, context: Context) {
     super::captures::end_context(context);
     for device in devices::open_devices() {
         devices::with(inside, device, IfBusy::Wait, |own| {

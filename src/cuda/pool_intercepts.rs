@@ -11,8 +11,8 @@ use crate::driver::memory::{LOCATION_DEVICE, PageKind};
 use crate::driver::streams::Stream;
 use crate::pool::blocks::{self, Block, Owner};
 use crate::pool::gates::CAPTURES;
-use crate::pool::{self, captures, upkeep};
-use crate::sys::thread::{self, Inside};
+use crate::pool::{self, captures, maintenance};
+use crate::sys::thread::{self, ReentrancyGuard};
 use crate::{config, driver};
 
 const PEER_ACCESS_ALREADY_ENABLED: Status = 704;
@@ -33,28 +33,28 @@ const RANGE_BYTES: u32 = 12;
 const POOL: u32 = 17;
 
 impl Call {
-    /// A call that a stub passes on is not attended to twice.
-    pub fn attend(&self) -> Status {
+    /// A call that a stub passes on is not intercepted twice.
+    pub fn intercept_for_pool(&self) -> Status {
         let thread = thread::current();
-        if thread.is_inside() || thread.in_attended_call.replace(true) {
+        if thread.is_inside() || thread.in_intercepted_call.replace(true) {
             return self.forward();
         }
-        let status = self.attend_once();
-        thread.in_attended_call.set(false);
+        let status = self.intercept_for_pool_once();
+        thread.in_intercepted_call.set(false);
         status
     }
 
-    fn attend_once(&self) -> Status {
+    fn intercept_for_pool_once(&self) -> Status {
         use Operation::*;
         let [first, second, third, fourth, ..] = self.arguments;
         let stream = Stream::new(first, self.hook.is_per_thread());
         match self.hook.operation {
-            Synchronize => self.forward_then(|_| upkeep::note_synchronised()),
+            Synchronize => self.forward_then(|_| maintenance::note_synchronised()),
             BeginCapture => {
                 let context = inside(|_| stream.context());
                 CAPTURES.close();
                 let status = self.forward();
-                let _inside = Inside::again();
+                let _inside = ReentrancyGuard::again();
                 if status == SUCCESS {
                     captures::begun(stream, context)
                 } else {
@@ -64,7 +64,7 @@ impl Call {
             }
             // A capture that was spoilt ends with an error.
             EndCapture => {
-                let (status, _inside) = (self.forward(), Inside::again());
+                let (status, _inside) = (self.forward(), ReentrancyGuard::again());
                 if status == SUCCESS || stream.is_capturing() == Some(false) {
                     captures::ended(stream);
                 }
@@ -72,7 +72,7 @@ impl Call {
             }
             DestroyStream => {
                 pool::forget_handles();
-                let (status, _inside) = (self.forward(), Inside::again());
+                let (status, _inside) = (self.forward(), ReentrancyGuard::again());
                 captures::ended(stream);
                 status
             }
@@ -131,7 +131,7 @@ impl Call {
     }
 
     /// Returns the status to fail with, if any.
-    fn share_pool(&self, inside: &Inside, done: Succeeded) -> Option<Status> {
+    fn share_pool(&self, inside: &ReentrancyGuard, done: Succeeded) -> Option<Status> {
         let device = driver::owner_of_default_pool(Pool(self.arguments[0]))?;
         let entries = (0..self.arguments[2] as usize).map(|index| {
             [0, 4, 8].map(|field| done.read::<u32>(1, index * ACCESS_ENTRY_BYTES + field))
@@ -147,11 +147,11 @@ impl Call {
             .then(|| refuse_peer(device))
     }
 
-    fn set_attribute(&self, inside: &Inside, done: Succeeded) -> Option<()> {
+    fn set_attribute(&self, inside: &ReentrancyGuard, done: Succeeded) -> Option<()> {
         let device = driver::owner_of_default_pool(Pool(self.arguments[0]))?;
         match self.arguments[1] as u32 {
             ..=LAST_REUSE_RULE if done.read::<u32>(2, 0) == 0 => leave_to_driver(device),
-            PEAK_RESERVED => upkeep::reset_peak_reserved(inside, device),
+            PEAK_RESERVED => maintenance::reset_peak_reserved(inside, device),
             PEAK_USED => blocks::with(|blocks| blocks.tally(device, Owner::Ordered).reset_peak()),
             _ => {}
         }
@@ -159,11 +159,11 @@ impl Call {
     }
 
     /// The driver's own figure is for whatever the pool passed on to it.
-    fn add_figure(&self, inside: &Inside, done: Succeeded) -> Option<()> {
+    fn add_figure(&self, inside: &ReentrancyGuard, done: Succeeded) -> Option<()> {
         let attribute = Some(self.arguments[1] as u32)
             .filter(|number| (RESERVED..=PEAK_USED).contains(number))?;
         let figures =
-            upkeep::figures(inside, driver::owner_of_default_pool(Pool(self.arguments[0]))?)?;
+            maintenance::figures(inside, driver::owner_of_default_pool(Pool(self.arguments[0]))?)?;
         let bytes = match attribute {
             RESERVED => figures.reserved_bytes,
             PEAK_RESERVED => figures.peak_reserved_bytes,
@@ -175,16 +175,16 @@ impl Call {
     }
 }
 
-fn inside<T>(work: impl FnOnce(&Inside) -> Option<T>) -> Option<T> {
-    work(&Inside::enter()?)
+fn inside<T>(work: impl FnOnce(&ReentrancyGuard) -> Option<T>) -> Option<T> {
+    work(&ReentrancyGuard::enter()?)
 }
 
 fn block_around(address: u64) -> Option<Block> {
     inside(|_| blocks::around(address))
 }
 
-fn share(inside: &Inside, device: u32, peer: u32) -> Result<(), Status> {
-    if upkeep::open_to_peer(inside, device, peer) { Ok(()) } else { Err(refuse_peer(device)) }
+fn share(inside: &ReentrancyGuard, device: u32, peer: u32) -> Result<(), Status> {
+    if maintenance::open_to_peer(inside, device, peer) { Ok(()) } else { Err(refuse_peer(device)) }
 }
 
 fn refuse_peer(device: u32) -> Status {
@@ -223,7 +223,7 @@ fn refuse_export(block: Block) -> Status {
         Owner::Plain => "set GPUMEM_POOL=on, which leaves cudaMalloc to the driver",
         Owner::Tensors(_) => "set GPUMEM_POOL=off",
     };
-    let _inside = Inside::enter();
+    let _inside = ReentrancyGuard::enter();
     SAID.call_once(|| {
         config::warn(format_args!("a block of the pool cannot be exported for IPC; {cure}"))
     });

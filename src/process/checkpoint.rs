@@ -11,7 +11,7 @@ use gpumem_settings::ReportTo;
 use super::publish::{self, Obstacle, Room};
 use crate::config;
 use crate::family::{Membership, Standing};
-use crate::sys::thread::Inside;
+use crate::sys::thread::ReentrancyGuard;
 use crate::tracker::{self, Tracker};
 
 /// With the saver's tick and the time that a save takes, this keeps a record under 2 s old.
@@ -27,7 +27,7 @@ const MAX_PROMPT_FAILURES: u32 = 64;
 /// Saves or prints whatever is due, on a thread that may print. `has_failed` says that a request
 /// has just been refused.
 #[cold]
-pub fn keep_up(inside: &Inside, has_failed: bool) {
+pub fn keep_up(inside: &ReentrancyGuard, has_failed: bool) {
     let duty = tracker::with(inside, |tracker| {
         let now_ns = tracker.now_ns();
         let has_news = tracker.failures.take_news(now_ns);
@@ -62,13 +62,13 @@ pub fn keep_up(inside: &Inside, has_failed: bool) {
 }
 
 /// [`keep_up`], for the saver.
-pub fn keep_fresh(inside: &Inside) {
+pub fn keep_fresh(inside: &ReentrancyGuard) {
     if tracker::with(inside, |tracker| is_urgent(tracker) || is_old(tracker)) == Some(true) {
         save_now(inside);
     }
 }
 
-pub fn save_now(inside: &Inside) {
+pub fn save_now(inside: &ReentrancyGuard) {
     let _ = publish::alone(inside, || _ = write(inside, false));
 }
 
@@ -95,7 +95,7 @@ fn footprint_bytes(tracker: &Tracker) -> u64 {
 
 /// Reports a failure at a limit and aborts, unless it was an autotuner's probe.
 #[cold]
-pub fn abort_at_limit(inside: &Inside) {
+pub fn abort_at_limit(inside: &ReentrancyGuard) {
     let mut is_real = true;
     publish::in_turn(inside, || {
         tracker::with(inside, |tracker| {
@@ -113,7 +113,7 @@ pub fn abort_at_limit(inside: &Inside) {
 }
 
 /// Returns whether a report was due and found a failure.
-fn write(inside: &Inside, may_report: bool) -> Option<bool> {
+fn write(inside: &ReentrancyGuard, may_report: bool) -> Option<bool> {
     let (membership, known_role, began_ns, owes_report) = tracker::with(inside, |tracker| {
         let (now_ns, bytes, footprint) =
             (tracker.now_ns(), tracker.all_live_bytes(), footprint_bytes(tracker));
