@@ -7,10 +7,12 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crate::sys::loader::{self, Code};
 use crate::sys::{signal, thread};
+use crate::tracker;
 
 type Handler = unsafe extern "C-unwind" fn(c_int, *mut libc::siginfo_t, *mut libc::ucontext_t);
 
 const SIGNALS: usize = 65;
+const FIRST_REAL_TIME: c_int = 32;
 /// These come from the instruction that is running, and cannot wait.
 const FAULTS: [c_int; 7] = [
     libc::SIGSEGV,
@@ -53,7 +55,9 @@ pub fn wrap(number: c_int, handler: usize, flags: c_int) -> usize {
     let can_wait = (FIRST_ADDRESS..libc::SIG_ERR).contains(&handler)
         && flags & libc::SA_RESETHAND == 0
         && !FAULTS.contains(&number)
-        && !loader::is_own(handler);
+        && !loader::is_own(handler)
+        // A child of `vfork` has handlers of its own, but its parent's table.
+        && (!tracker::has_started() || tracker::is_own_process());
     let Some(handlers) = HANDLERS.get(number as usize).filter(|_| can_wait) else { return handler };
     let kind = usize::from(flags & libc::SA_SIGINFO != 0);
     handlers[kind].store(handler, SeqCst);
@@ -68,8 +72,15 @@ unsafe extern "C-unwind" fn relay<const HAS_INFO: bool>(
 ) {
     let thread = thread::current();
     // SAFETY: these are the kernel's arguments.
-    if thread.holds_lock() && unsafe { signal::postpone(number, HAS_INFO.then_some(info), context) }
-    {
+    let is_postponed = thread.holds_lock()
+        && unsafe {
+            // A real-time signal that carries a value must keep its place in the queue.
+            let is_queued = HAS_INFO
+                && number >= FIRST_REAL_TIME
+                && ![libc::SI_USER, libc::SI_TKILL].contains(&(*info).si_code);
+            !is_queued && signal::postpone(number, HAS_INFO.then_some(info), context)
+        };
+    if is_postponed {
         return thread.note_postponed(number);
     }
     if let Some(handler) = Code::new(Relayed::of(number).0[usize::from(HAS_INFO)]) {

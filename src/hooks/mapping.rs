@@ -77,15 +77,21 @@ unsafe extern "C" fn munmap(start: Address, bytes: usize) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn mprotect(start: Address, bytes: usize, protection: c_int) -> c_int {
     let reserved = |tracker: &mut Tracker| tracker.reservations.within(pages(start, bytes));
-    let ranges = (protection & libc::PROT_WRITE != 0).then(|| tracker::enter(reserved));
-    let ranges = ranges.flatten().unwrap_or_default();
+    // A handler that commits pages as they fault may have a stack too small to unwind on.
+    let may_commit = protection & libc::PROT_WRITE != 0 && !signal::is_on_alternate_stack();
+    let ranges = may_commit.then(|| tracker::enter(reserved)).flatten().unwrap_or_default();
     let added_bytes: u64 = ranges.iter().map(|range| range.end - range.start).sum();
-    let Some(mut admission) = Admission::of(added_bytes as usize, 0..0) else { return -1 };
-    // SAFETY: the caller's contract.
-    let status = unsafe { next::MPROTECT.get()(start, bytes, protection) };
-    for range in ranges.into_iter().filter(|_| status == 0) {
-        record(range, Pieces::new(), Admission(std::mem::take(&mut admission.0)));
-    }
+    let status = Admission::of(added_bytes as usize, 0..0).map_or(-1, |mut admission| {
+        // SAFETY: the caller's contract.
+        let status = unsafe { next::MPROTECT.get()(start, bytes, protection) };
+        for range in ranges.iter().filter(|_| status == 0) {
+            record(range.clone(), Pieces::new(), Admission(std::mem::take(&mut admission.0)));
+        }
+        status
+    });
+    // Freeing takes the lock of gpumem's heap, which a hook in a signal handler must not wait for.
+    let _inside = (!ranges.is_empty()).then(ReentrancyGuard::enter);
+    drop(ranges);
     status
 }
 

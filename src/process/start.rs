@@ -120,7 +120,13 @@ fn stand_down(settings: &Settings) -> Option<&'static Config> {
 
 /// A child that starts in another folder may not find the file. Its parent's patterns apply to it.
 fn suppressions(settings: &Settings) -> Vec<String> {
-    settings.suppress.as_deref().map(pipes::make_rereadable);
+    if let Some(path) = settings.suppress.as_deref().filter(|path| pipes::is_pipe(path)) {
+        // In a descendant, a descriptor of that number is another pipe, and the program's own.
+        if !family::is_first() {
+            return Vec::new();
+        }
+        pipes::make_rereadable(path);
+    }
     settings.read_suppressions().unwrap_or_else(|error| {
         if family::is_first() {
             config::warn(error);

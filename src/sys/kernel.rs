@@ -65,11 +65,6 @@ pub fn lock_all(flags: c_int) -> bool {
     unsafe { libc::syscall(libc::SYS_mlockall, i64::from(flags)) == 0 }
 }
 
-pub fn unlock_all() {
-    // SAFETY: as above.
-    unsafe { libc::munlockall() };
-}
-
 /// Locks pages as they are touched and, if asked, touches those that allow it.
 pub fn lock(range: Range<usize>, touches: bool) -> bool {
     let lock = |flags: u32| {

@@ -43,6 +43,12 @@ pub fn has_room() -> bool {
     std::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(ROOM_BYTES).is_ok()
 }
 
+/// Empty if there is none.
+pub fn large_reserve() -> std::ops::Range<usize> {
+    let start = LARGE_RESERVE.load(Relaxed).addr();
+    start..if start == 0 { 0 } else { start + LARGE_RESERVE_BYTES }
+}
+
 /// A forked child keeps its parent's.
 pub fn enlarge_reserve() {
     if LARGE_RESERVE.load(Relaxed).is_null() {

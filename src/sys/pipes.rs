@@ -9,13 +9,16 @@ use std::path::Path;
 /// More than any file of settings may have.
 const MAX_BYTES: u64 = 1 << 20;
 
-/// If `path` names one of this process's descriptors, and that is a pipe, replaces it with a file
+pub fn is_pipe(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|about| about.file_type().is_fifo())
+}
+
+/// If the path of a pipe names one of this process's descriptors, replaces that with a file
 /// in memory that has the pipe's content. Call this before `main`.
 pub fn make_rereadable(path: &Path) -> Option<()> {
     let number = ["/dev/fd", "/proc/self/fd"].iter().find_map(|own| path.strip_prefix(own).ok());
     let number =
         number.map_or((path == "/dev/stdin").then_some(0), |own| own.to_str()?.parse().ok())?;
-    fs::metadata(path).ok().filter(|about| about.file_type().is_fifo())?;
     // SAFETY: the name ends in a nul, and the descriptor is new.
     let mut copy = unsafe {
         let descriptor = libc::memfd_create(c"settings".as_ptr(), libc::MFD_CLOEXEC);

@@ -106,6 +106,14 @@ pub fn send_later(number: c_int, delay: Duration) -> bool {
     }
 }
 
+pub fn is_on_alternate_stack() -> bool {
+    // SAFETY: all zeros is a valid description of a stack, and the call only fills it in.
+    unsafe {
+        let mut stack: libc::stack_t = mem::zeroed();
+        libc::sigaltstack(ptr::null(), &mut stack) == 0 && stack.ss_flags & libc::SS_ONSTACK != 0
+    }
+}
+
 /// A handler usually runs with its own signal blocked, so this is false outside one.
 pub fn is_any_blocked() -> bool {
     let mut mask = 0u64;

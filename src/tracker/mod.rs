@@ -98,6 +98,8 @@ pub struct HostWatch {
     /// The anonymous memory at the last scan for resident pages, and when the next may be.
     pub scanned_bytes: u64,
     pub next_scan_ns: u64,
+    /// Where the next scan begins.
+    pub scan_address: u64,
 }
 
 /// The state of the records and reports that are written while the process runs.
@@ -163,6 +165,10 @@ fn is_short_of_memory() -> bool {
     own_heap::is_exhausted() && !(is_limited() && own_heap::has_room())
 }
 
+pub fn has_started() -> bool {
+    OWNER.load(Relaxed) != 0
+}
+
 pub fn is_own_process() -> bool {
     OWNER.load(Relaxed) == std::process::id()
 }
@@ -205,7 +211,7 @@ pub fn with_stack<T>(
     inside: &ReentrancyGuard,
     work: impl FnOnce(&mut Tracker, &NativeStack) -> T,
 ) -> Option<T> {
-    (OWNER.load(Relaxed) != 0).then_some(())?;
+    has_started().then_some(())?;
     let describe = |address| with(inside, |tracker| tracker.modules.describe(address));
     let mut stack = NativeStack::EMPTY;
     stack.capture(inside, describe);

@@ -15,6 +15,20 @@ fn a_handler_may_stop_its_thread_or_jump_away() {
 }
 
 #[test]
+fn a_handler_may_commit_pages_on_a_small_stack_and_a_vfork_child_may_set_its_own() {
+    for way in ["fault", "vfork"] {
+        Job::c("manners.c", &[]).arg(way).run();
+    }
+}
+
+#[test]
+fn a_descendants_own_pipe_is_not_taken_for_the_suppressions() {
+    let script = "echo x | GPUMEM_SUPPRESS=/dev/stdin LD_PRELOAD=$0 sh -c 'echo hello | wc -c'";
+    let job = Job::new("sh").without_preload().args(["-ec", script]).arg(built("libgpumem.so"));
+    assert_eq!(job.run().numbers(), [6]);
+}
+
+#[test]
 fn addresses_become_memory_when_they_are_made_writable() {
     let job = || Job::c("manners.c", &[]).arg("commit");
     let top = job().run().assert_blames("growing", "commit(start + ");
