@@ -152,7 +152,7 @@ pub(crate) fn symbols<'a>(record: &'a Record, site: &'a Callsite) -> impl Iterat
     symbols.flatten().map(|symbol| symbol.function.as_str())
 }
 
-fn python_frames<'a>(
+pub(crate) fn python_frames<'a>(
     record: &'a Record,
     stack: &'a Stack,
 ) -> impl Iterator<Item = &'a PythonFrame> {

@@ -16,6 +16,8 @@ use crate::site::Site;
 
 /// Sampling errors are stated as this many standard deviations.
 const ERROR_DEVIATIONS: f64 = 3.0;
+/// A caller is chosen to differ from those of this many other callsites, the heaviest first.
+const MAX_OTHER_USES: usize = 32;
 
 /// In order of precedence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -202,7 +204,7 @@ impl<'a> Finding<'a> {
         let callers: Vec<_> = site.callers().filter(|own| own.function() != "_start").collect();
         let innocent =
             others.iter().filter(|own| own.bytes == 0 && own.culprit() == site.culprit());
-        let forks = innocent.filter_map(|other| {
+        let forks = innocent.take(MAX_OTHER_USES).filter_map(|other| {
             other.callers().zip(&callers).position(|(a, b)| a.culprit() != b.culprit())
         });
         callers.get(forks.max().unwrap_or(0)).copied()

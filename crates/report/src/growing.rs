@@ -211,6 +211,11 @@ fn gain<'a>(
     // Callsites that hold nothing from one period to the next add no error to the troughs.
     let gainers = &sites[..sites.partition_point(|site| site.bytes > 0).max(1)];
     let totals = group::sum(gainers);
+    // What else the line took in warm-up, such as a workspace, is not the leak.
+    let is_alike =
+        |site: &&Site| site.bytes > 0 || site.stack.tags.kind == sites[0].stack.tags.kind;
+    let peaks = sites.iter().filter(is_alike).map(|site| site.totals.peak_bytes);
+    let bytes = bytes.min(peaks.fold(0, u64::saturating_add));
     let share = (bytes as f64 / totals.peak_bytes.max(1) as f64).min(1.0);
     Some(Finding {
         variance: totals.peak_variance * share,

@@ -53,10 +53,9 @@ impl Site<'_> {
     /// Whether the user's line had called into a library's file or folder of one of these names,
     /// and into one of these functions if any is given.
     pub fn is_inside(&self, names: &[&str], functions: &[&str]) -> bool {
-        self.library_frames().any(|frame| {
-            matches!(frame, Frame::Python(python)
-                if (functions.is_empty() || functions.contains(&python.function.as_str()))
-                    && python.file.as_path().iter().any(|own| names.iter().any(|name| own == *name)))
+        self.library_python_frames().any(|frame| {
+            (functions.is_empty() || functions.contains(&frame.function.as_str()))
+                && frame.file.as_path().iter().any(|own| names.iter().any(|name| own == *name))
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
-use gpumem_record::{Caller, Callsite, Definition, LabelId, Record, Stage, Tensor};
+use gpumem_record::{Caller, Callsite, Definition, LabelId, PythonFrame, Record, Stage, Tensor};
 
 use crate::blame::{self, Culprit, Frame};
 use crate::files::FileNames;
@@ -115,7 +115,15 @@ impl<'a> Site<'a> {
 
     /// The frames inside the user's innermost one.
     pub fn library_frames(&self) -> impl Iterator<Item = Frame<'a>> + use<'a> {
-        self.frames().take_while(|frame| !frame.is_users())
+        // Under Python, every native frame is inside it.
+        let has_python = !self.stack.python.is_empty();
+        self.frames().take_while(move |own| has_python && own.module().is_some() || !own.is_users())
+    }
+
+    /// The Python ones of those.
+    pub fn library_python_frames(&self) -> impl Iterator<Item = &'a PythonFrame> + use<'a> {
+        let frames = blame::python_frames(self.record, &self.callsite.stack);
+        frames.take_while(|frame| !Frame::Python(frame).is_users())
     }
 
     /// The user's frames outside the blamed one, innermost first.
@@ -127,10 +135,11 @@ impl<'a> Site<'a> {
 
     /// The method of a library's Keras callback that was running.
     pub fn callback(&self) -> Option<Frame<'a>> {
-        self.library_frames().find(|frame| {
-            matches!(frame, Frame::Python(python) if python.function.starts_with("on_")
-                && (python.function.ends_with("_begin") || python.function.ends_with("_end")))
-        })
+        let is_callback = |frame: &&PythonFrame| {
+            let name = &frame.function;
+            name.starts_with("on_") && (name.ends_with("_begin") || name.ends_with("_end"))
+        };
+        self.library_python_frames().find(is_callback).map(Frame::Python)
     }
 
     /// The largest tensor of known shape that it allocated.

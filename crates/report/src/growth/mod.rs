@@ -96,7 +96,7 @@ impl Floor {
         let paced_bytes = repeats.map_or(self.lead * sum(rises), |own| own.bytes_each);
         let head_bytes = match self.warm_up_bytes {
             _ if share < 1.0 => 0.0,
-            bytes if bytes <= 2.0 * paced_bytes + largest_bytes / 2.0 => bytes,
+            bytes if bytes <= 2.0 * (paced_bytes + largest_bytes) => bytes,
             _ => paced_bytes,
         };
         // The last rise may be only a part of one, so the pace does without it if it can.
