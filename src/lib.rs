@@ -1,24 +1,20 @@
-//! The preload. docs/architecture.md follows an allocation through it.
-//!
-//! Layers point one way: [`hooks`] exports the symbols and calls [`tensorflow`] and [`cuda`]. They
-//! call [`pool`], [`limit`] and [`watch`], then [`process`], which call [`tracker`], which calls [`stack`].
-//! All of them stand on [`driver`], [`symbols`] and [`sys`].
+//! The preload's exported symbols. Each turns raw arguments into types, and hands the call to the
+//! layers below. docs/architecture.md follows an allocation down through them.
 
-#[cfg(not(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu")))]
-compile_error!("gpumem supports x86-64 Linux with glibc");
-
-mod config;
+mod bootstrap;
+mod counted;
 mod cuda;
-mod driver;
-mod family;
-mod hooks;
-mod limit;
-mod pool;
-mod process;
-mod share;
-mod stack;
-mod symbols;
-mod sys;
+mod dlsym;
+mod handlers;
+mod heap;
+mod lifecycle;
+mod locking;
+mod mapping;
+mod next;
+mod signals;
 mod tensorflow;
-mod tracker;
-mod watch;
+
+use gpumem_sys::own_heap::OwnHeap;
+
+#[global_allocator]
+static HEAP: OwnHeap = OwnHeap;

@@ -7,13 +7,13 @@ use std::ffi::{CStr, CString};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::config;
-use crate::stack::Image;
-use crate::symbols::{HELPERS, HOOKS, Helper, Role};
-use crate::sys::kernel;
-use crate::sys::loader::{self, Code};
-use crate::sys::procfs::Maps;
-use crate::sys::thread::ReentrancyGuard;
+use gpumem_frameworks::tensorflow::symbols::{HELPERS, HOOKS, Helper, Role};
+use gpumem_sys::image::Image;
+use gpumem_sys::kernel;
+use gpumem_sys::loader::{self, Code};
+use gpumem_sys::procfs::Maps;
+use gpumem_sys::thread::ReentrancyGuard;
+use gpumem_tracker::config;
 
 const MAX_LIBRARIES: usize = 128;
 /// What the loader exits with when a symbol is undefined.
@@ -31,7 +31,7 @@ pub struct Library {
     end: AtomicUsize,
     originals: [AtomicUsize; HOOKS.len()],
     helpers: [AtomicUsize; HELPERS.len()],
-    /// An [`crate::stack::annotation::Layout`], once it is known.
+    /// The layout of its annotation, once it is known.
     pub annotation_layout: AtomicUsize,
 }
 

@@ -1,14 +1,116 @@
-//! What each TensorFlow call means for the ledger.
+//! The exports that stand in for TensorFlow's own functions.
+//!
+//! Each saves the argument registers, lets [`route`] look at them, and jumps where that says: to
+//! the original, or to a wrapper that also wants to see the result.
 
-pub mod adopt;
-pub mod allocator;
-mod autograph;
-mod dataset;
-pub mod execute;
-pub mod graph;
+mod allocator;
+mod eager;
 mod library;
-mod options;
-pub mod pooled;
-pub mod steps;
 
-pub use library::Library;
+use std::ffi::CStr;
+
+use gpumem_frameworks::tensorflow::allocator::uncarve;
+use gpumem_frameworks::tensorflow::symbols::{HOOKS, Role};
+use gpumem_frameworks::tensorflow::{graph, pooled, steps};
+use gpumem_ledger::GraphId;
+use gpumem_sys::{jump_with_index, memory, route_by_number, thread};
+
+use self::library::Library;
+
+macro_rules! export {
+    ($($name:ident $role:tt)*) => {
+        enum Index { $($name),* }
+
+        $(#[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            jump_with_index!(Index::$name as usize, save_and_route)
+        })*
+    };
+}
+
+gpumem_frameworks::with_tensorflow_hooks!(export);
+
+#[unsafe(naked)]
+unsafe extern "C" fn save_and_route() {
+    route_by_number!(route)
+}
+
+/// Returns the function to jump to. Wrapped functions take at most four arguments, so a wrapper
+/// gets the library and the original as its fifth and sixth. The constructor takes five.
+unsafe extern "C-unwind" fn route(
+    arguments: &mut [usize; 6],
+    index: usize,
+    caller: usize,
+) -> usize {
+    let (role, [first, second, third, ..]) = (HOOKS[index].role, *arguments);
+    // Other libraries built on XLA have allocators of the same names. A vtable says whose this is.
+    // SAFETY: that argument is an object with virtual functions.
+    let object = role.object().map(|at| (at, unsafe { memory::read(arguments[at]) }));
+    let (library, original) = Library::original(object.map_or(caller, |(_, class)| class), index);
+    let client = object.and_then(|(at, class)| Some((at, pooled::client(arguments[at], class)?)));
+    if let Some((at, client)) = client {
+        if matches!(role, Role::Carve | Role::Stats) {
+            arguments[at] = std::ptr::from_ref(client).addr();
+        } else if let Some(answer) = client.answer(role, second as u64) {
+            arguments[0] = answer as usize;
+            return (give as *const ()).addr();
+        }
+    }
+    let mut wrap = |wrapper: *const ()| {
+        if role != Role::ConstructAllocator {
+            arguments[4] = std::ptr::from_ref(library).addr();
+        }
+        arguments[5] = original.get();
+        wrapper.addr()
+    };
+    match role {
+        Role::Carve if client.is_some() => return wrap(allocator::carve_pooled as _),
+        Role::Stats if client.is_some() => return wrap(allocator::pooled_stats as _),
+        _ if thread::current().is_inside() => {}
+        Role::Carve => return wrap(allocator::carve as _),
+        Role::ConstructAllocator => return wrap(allocator::construct as _),
+        // SAFETY: these are the options, and a number in the low half of its register.
+        Role::ChooseAllocator => unsafe {
+            allocator::note_options(library, second, third as u32 as _)
+        },
+        Role::AllocateTensor => return wrap(allocator::allocate_tensor as _),
+        Role::Annotation => return wrap(eager::annotation as _),
+        Role::Execute => return wrap(eager::execute as _),
+        // When a batch is refused, tf.data asks for the size of its null tensor, and the allocator
+        // would crash before the error is raised.
+        Role::SizeOf if second == 0 => {
+            arguments[0] = 0;
+            return (give as *const ()).addr();
+        }
+        Role::SizeOf | Role::RequestedSizeOf | Role::IdOf | Role::Stats | Role::ClearStats => {}
+        Role::Uncarve => uncarve(second),
+        // SAFETY: the C API takes these names as C strings.
+        Role::NewOperation => unsafe {
+            if let Some((op_type, name)) = text(second).zip(text(third)) {
+                graph::new_operation(GraphId(first), op_type, name);
+            }
+        },
+        // SAFETY: as above.
+        Role::GraphToFunction => unsafe {
+            text(second).into_iter().for_each(|name| graph::to_function(GraphId(first), name))
+        },
+        Role::SessionRun => steps::run_session(),
+        Role::OpenTape => steps::open_tape(Some(first)),
+        Role::ReopenTape => steps::open_tape(None),
+        Role::CloseTape => steps::close_tape(),
+        Role::TakeGradient => steps::take_gradient(),
+    }
+    original.get()
+}
+
+extern "C" fn give(answer: usize) -> usize {
+    answer
+}
+
+/// # Safety
+/// `address` is null, or a C string that outlives the result.
+unsafe fn text<'a>(address: usize) -> Option<&'a str> {
+    // SAFETY: the caller's contract.
+    (address != 0).then(|| unsafe { CStr::from_ptr(address as _) }.to_str().ok())?
+}

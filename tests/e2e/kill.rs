@@ -142,7 +142,7 @@ fn runs_own_report_spares_a_log_and_the_status() {
 }
 
 #[test]
-fn the_saver_keeps_out_of_the_programs_way() {
+fn the_service_thread_keeps_out_of_the_programs_way() {
     bare("alone").run().assert_verdict("growing");
     let outcome = bare("first-thread-ends").run();
     assert_eq!((outcome.stdout.as_str(), outcome.headlines().len()), ("buffered\n", 1));

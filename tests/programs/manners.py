@@ -38,9 +38,10 @@ def lock_script():
 
 
 def one_thread():
-    kept = []
+    """The process is large enough to be trimmed."""
+    kept = [bytearray(1 << 20) for _ in range(40)]
     for _ in range(3):
-        while len(os.listdir("/proc/self/task")) < 3:
+        while len(os.listdir("/proc/self/task")) < 2:
             kept.append(bytearray(1 << 20))
             time.sleep(0.01)
         clone_thread = 0x10000

@@ -15,24 +15,26 @@ const ACCOUNTS: usize = 64;
 /// Two claims that collide may both withdraw, and then try again.
 const TRIES: usize = 8;
 
-/// All zeros is an empty table.
-#[repr(C)]
-pub struct Table {
-    keys: [AtomicU64; ACCOUNTS],
+const SLOT_WORDS: usize = 3 + 2 * ACCOUNTS;
+/// The size of a table. All zeros is an empty one.
+pub const TABLE_WORDS: usize = ACCOUNTS + 1 + SLOTS * SLOT_WORDS;
+
+/// A table's words, in their order.
+struct Table<'a> {
+    keys: &'a [AtomicU64],
     /// One more than the highest slot that has ever been taken.
-    used_slots: AtomicU64,
-    slots: [Slot; SLOTS],
+    used_slots: &'a AtomicU64,
+    slots: &'a [[AtomicU64; SLOT_WORDS]],
 }
 
-#[repr(C)]
-struct Slot {
+struct Slot<'a> {
     /// How many members have had this slot, and how many of them are known to be gone.
-    joined: AtomicU64,
-    gone: AtomicU64,
-    pid: AtomicU64,
-    claims: [AtomicU64; ACCOUNTS],
+    joined: &'a AtomicU64,
+    gone: &'a AtomicU64,
+    pid: &'a AtomicU64,
+    claims: &'a [AtomicU64],
     /// Zero for an account that the member does not use.
-    limits: [AtomicU64; ACCOUNTS],
+    limits: &'a [AtomicU64],
 }
 
 /// Locks that the kernel releases when their holder dies, one for each slot.
@@ -57,18 +59,39 @@ pub struct Dissent {
 
 /// A process's place in a table. It changes one account from one thread at a time.
 pub struct Member<'a, L> {
-    table: &'a Table,
+    table: Table<'a>,
     slot: usize,
     locks: L,
 }
 
+impl<'a> Table<'a> {
+    fn new(words: &'a [AtomicU64]) -> Option<Self> {
+        let (keys, rest) = words.get(..TABLE_WORDS)?.split_at(ACCOUNTS);
+        let (used_slots, slots) = rest.split_first()?;
+        Some(Self { keys, used_slots, slots: slots.as_chunks().0 })
+    }
+
+    fn slot(&self, index: usize) -> Slot<'a> {
+        let [joined, gone, pid, figures @ ..] = &self.slots[index];
+        let (claims, limits) = figures.split_at(ACCOUNTS);
+        Slot { joined, gone, pid, claims, limits }
+    }
+}
+
+impl Slot<'_> {
+    fn is_taken(&self) -> bool {
+        self.gone.load(SeqCst) < self.joined.load(SeqCst)
+    }
+}
+
 impl<'a, L: Locks> Member<'a, L> {
     /// `None` if every slot is held.
-    pub fn join(table: &'a Table, locks: L, pid: u32) -> Option<Self> {
+    pub fn join(words: &'a [AtomicU64], locks: L, pid: u32) -> Option<Self> {
+        let table = Table::new(words)?;
         let index = (0..SLOTS).find(|&slot| locks.try_hold(slot))?;
-        let slot = &table.slots[index];
+        let slot = table.slot(index);
         slot.gone.fetch_max(slot.joined.load(SeqCst), SeqCst);
-        slot.claims.iter().chain(&slot.limits).for_each(|figure| figure.store(0, SeqCst));
+        slot.claims.iter().chain(slot.limits).for_each(|figure| figure.store(0, SeqCst));
         slot.pid.store(pid.into(), SeqCst);
         table.used_slots.fetch_max(index as u64 + 1, SeqCst);
         slot.joined.fetch_add(1, SeqCst);
@@ -77,6 +100,11 @@ impl<'a, L: Locks> Member<'a, L> {
 
     pub fn locks(&self) -> &L {
         &self.locks
+    }
+
+    /// False if something else has overwritten the table.
+    pub fn is_listed(&self) -> bool {
+        self.own().is_taken()
     }
 
     /// `None` if the table has no room for another key.
@@ -150,23 +178,21 @@ impl<'a, L: Locks> Member<'a, L> {
         let mut found = false;
         if count > 0 {
             self.locks.find_unheld(&indices[..count], |index| {
-                self.table.slots[index].gone.fetch_max(joined[index], SeqCst);
+                self.table.slot(index).gone.fetch_max(joined[index], SeqCst);
                 found = true;
             });
         }
         found
     }
 
-    fn own(&self) -> &Slot {
-        &self.table.slots[self.slot]
+    fn own(&self) -> Slot<'a> {
+        self.table.slot(self.slot)
     }
 
-    fn others(&self) -> impl Iterator<Item = (usize, &Slot)> {
-        let used =
-            self.table.slots.iter().enumerate().take(self.table.used_slots.load(SeqCst) as usize);
-        used.filter(|(index, slot)| {
-            *index != self.slot && slot.gone.load(SeqCst) < slot.joined.load(SeqCst)
-        })
+    fn others(&self) -> impl Iterator<Item = (usize, Slot<'a>)> {
+        let used = 0..SLOTS.min(self.table.used_slots.load(SeqCst) as usize);
+        let others = used.filter(|&index| index != self.slot);
+        others.map(|index| (index, self.table.slot(index))).filter(|(_, slot)| slot.is_taken())
     }
 }
 
@@ -188,17 +214,11 @@ mod tests {
         }
     }
 
-    fn empty() -> (Box<Table>, Held) {
-        let zeros = || [const { AtomicU64::new(0) }; ACCOUNTS];
-        let slot = |_| Slot {
-            joined: 0.into(),
-            gone: 0.into(),
-            pid: 0.into(),
-            claims: zeros(),
-            limits: zeros(),
-        };
-        let table = Table { keys: zeros(), used_slots: 0.into(), slots: std::array::from_fn(slot) };
-        (Box::new(table), Held([const { AtomicBool::new(false) }; SLOTS]))
+    fn empty() -> (Vec<AtomicU64>, Held) {
+        (
+            (0..TABLE_WORDS).map(|_| 0.into()).collect(),
+            Held([const { AtomicBool::new(false) }; SLOTS]),
+        )
     }
 
     #[test]

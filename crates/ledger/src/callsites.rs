@@ -50,7 +50,19 @@ pub(crate) struct Callsites {
     coarse_callsites: usize,
 }
 
-impl StackRef<'_> {
+impl<'a> StackRef<'a> {
+    /// Whether the thread was running any Python code at all.
+    #[inline]
+    pub fn runs_python(&self) -> bool {
+        !self.python.is_empty() || self.warm_up
+    }
+
+    /// Joins Python frames to the native frames inside them.
+    #[inline]
+    pub fn around(self, native: &'a [NativeFrame], tags: Tags) -> Self {
+        if self.warm_up { Self::without_frames(true, tags) } else { Self { native, tags, ..self } }
+    }
+
     #[inline]
     pub fn without_frames(warm_up: bool, tags: Tags) -> Self {
         Self { warm_up, tags: Tags { kind: tags.kind, ..Tags::default() }, ..Self::default() }

@@ -45,22 +45,90 @@ pub enum Lifetime {
     Pool(Pool),
 }
 
-#[derive(Debug)]
-pub struct Block {
-    pub charge: Charge,
-    pub lifetime: Lifetime,
+/// Where the program finds memory that it has been given.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Placement {
+    Block(BlockKey, Lifetime),
+    /// It lives until its last handle and last mapping are gone.
+    Physical(MemoryHandle),
 }
 
-/// Physical memory from `cuMemCreate`. It lives until its last handle and last mapping are gone.
+/// What a program names when it gives memory back.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Released {
+    Block(BlockKey),
+    Handle(MemoryHandle),
+    Mappings { start: DevicePtr, bytes: u64 },
+}
+
+/// What a call did that is neither an allocation nor a release.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Mapped {
+        start: DevicePtr,
+        bytes: u64,
+        handle: MemoryHandle,
+    },
+    /// There is another handle to whatever is mapped at the address.
+    Retained {
+        handle: MemoryHandle,
+        address: DevicePtr,
+    },
+    PoolCreated(Pool, Space),
+    /// The driver says that a pool holds this much.
+    PoolRead(Pool, u64),
+    /// Blocks that outlive it count as reserved on their own.
+    PoolDestroyed(Pool),
+    PrimaryContextRetained {
+        device: u32,
+        is_first: bool,
+    },
+    /// Without its handle, every context of the device is meant.
+    ContextEnded {
+        context: Option<Context>,
+        device: Option<u32>,
+    },
+    /// A graph will allocate when it runs.
+    GraphMemoryAdded,
+}
+
+/// The sums that blocks are counted in: the ledger's, or a limit's.
+pub trait Sums {
+    type Charge;
+
+    /// The space and the size that a charge stands for.
+    fn describe(&self, charge: &Self::Charge) -> Option<(Space, u64)>;
+    fn refund(&mut self, charge: Self::Charge);
+    /// Sets what a space's pools hold beyond their live blocks.
+    fn set_idle(&mut self, space: Space, bytes: u64);
+}
+
+/// Entries that were taken out ahead of a release.
 #[derive(Debug)]
-struct Physical {
-    charge: Charge,
+pub struct Taken<C>(Entries<C>);
+
+#[derive(Debug)]
+enum Entries<C> {
+    Block(BlockKey, Entry<C>),
+    Handle(MemoryHandle, PhysicalId),
+    Mappings(Vec<(DevicePtr, (u64, PhysicalId))>),
+}
+
+#[derive(Debug)]
+struct Entry<C> {
+    charge: C,
+    lifetime: Lifetime,
+}
+
+#[derive(Debug)]
+struct Physical<C> {
+    charge: C,
     references: u32,
 }
 
 /// Identifies physical memory after its handle has been released, and perhaps given out again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct PhysicalId(u64);
+struct PhysicalId(u64);
 
 #[derive(Debug)]
 struct PoolUse {
@@ -73,196 +141,204 @@ struct PoolUse {
 /// Every release has two steps. The entry is taken out before the driver is called, since another
 /// thread may be given the same address or handle as soon as the driver has it back. Afterwards it
 /// is settled, or put back if the call failed.
-#[derive(Debug, Default)]
-pub struct CudaBlocks {
-    blocks: Map<BlockKey, Block>,
-    physical: Map<PhysicalId, Physical>,
+#[derive(Debug)]
+pub struct CudaBlocks<C = Charge> {
+    blocks: Map<BlockKey, Entry<C>>,
+    physical: Map<PhysicalId, Physical<C>>,
     handles: Map<MemoryHandle, (PhysicalId, u32)>,
     mapped: BTreeMap<DevicePtr, (u64, PhysicalId)>,
     pools: Map<Pool, PoolUse>,
     created: u64,
 }
 
+impl Sums for Accounts {
+    type Charge = Charge;
+
+    fn describe(&self, charge: &Charge) -> Option<(Space, u64)> {
+        Some((self.space_of(charge)?, charge.bytes()))
+    }
+
+    fn refund(&mut self, charge: Charge) {
+        Accounts::refund(self, charge);
+    }
+
+    fn set_idle(&mut self, space: Space, bytes: u64) {
+        self.read(space, &[(Gauge::PoolIdle, bytes)]);
+    }
+}
+
+impl PoolUse {
+    fn new(space: Space) -> Self {
+        Self { space, live_bytes: 0, reserved_bytes: 0 }
+    }
+
+    fn idle_bytes(&self) -> u64 {
+        self.reserved_bytes.saturating_sub(self.live_bytes)
+    }
+}
+
+impl<C> Default for CudaBlocks<C> {
+    fn default() -> Self {
+        let (blocks, physical, handles, mapped, pools, created) = Default::default();
+        Self { blocks, physical, handles, mapped, pools, created }
+    }
+}
+
 impl CudaBlocks {
-    pub fn add(&mut self, accounts: &mut Accounts, key: BlockKey, block: Block) {
-        let Some(space) = accounts.space_of(&block.charge) else { return };
-        if let Lifetime::Pool(pool) = block.lifetime {
-            let unused = PoolUse { space, live_bytes: 0, reserved_bytes: 0 };
-            self.pools.entry(pool).or_insert(unused).live_bytes += block.charge.bytes();
-        }
-        // An older block under this key was freed by a route that has no hook.
-        if let Some(stale) = self.blocks.insert(key, block) {
-            self.settle(accounts, stale);
-        }
-        self.update_idle(accounts, space);
-    }
-
-    pub fn take(&mut self, key: BlockKey) -> Option<Block> {
-        self.blocks.remove(&key)
-    }
-
-    /// Releases the blocks that died with a context. Without its handle, every context of the
-    /// device `of` is meant.
-    pub fn end_context(
-        &mut self,
-        accounts: &mut Accounts,
-        ended: Option<Context>,
-        of: Option<u32>,
-    ) {
-        let died = |_: &BlockKey, block: &mut Block| match block.lifetime {
-            Lifetime::Context { context: Some(own), .. } if ended.is_some() => ended == Some(own),
-            Lifetime::Context { device, .. } => of == Some(device),
-            Lifetime::Pool(_) => false,
-        };
-        let dead: Vec<_> = self.blocks.extract_if(died).collect();
-        dead.into_iter().for_each(|(_, block)| self.settle(accounts, block));
-    }
-
     /// The blocks and holes in the addresses of gpumem's pool.
     pub fn pool_map(&self, ranges: &[Range<u64>]) -> Vec<Stretch> {
-        let blocks = self.blocks.iter().filter_map(|(key, block)| match key {
-            BlockKey::Address(DevicePtr(start)) => Some((*start, &block.charge)),
+        let blocks = self.blocks.iter().filter_map(|(key, entry)| match key {
+            BlockKey::Address(DevicePtr(start)) => Some((*start, &entry.charge)),
             BlockKey::Registration(_) | BlockKey::Array(_) => None,
         });
         fragmentation_map::map(ranges, blocks)
     }
+}
 
-    pub fn put_back(&mut self, key: BlockKey, block: Block) {
-        self.blocks.insert(key, block);
+impl<C> CudaBlocks<C> {
+    /// Makes room for one more allocation, and returns whether it could.
+    pub fn make_room(&mut self) -> bool {
+        let Self { blocks, physical, handles, .. } = self;
+        blocks.try_reserve(1).and(physical.try_reserve(1)).and(handles.try_reserve(1)).is_ok()
     }
 
-    pub fn settle(&mut self, accounts: &mut Accounts, block: Block) {
-        if let Lifetime::Pool(pool) = block.lifetime
-            && let Some(pool) = self.pools.get_mut(&pool)
-        {
-            pool.live_bytes = pool.live_bytes.saturating_sub(block.charge.bytes());
+    pub fn add(&mut self, sums: &mut impl Sums<Charge = C>, placement: Placement, charge: C) {
+        let Some((space, bytes)) = sums.describe(&charge) else { return };
+        match placement {
+            Placement::Block(key, lifetime) => {
+                if let Lifetime::Pool(pool) = lifetime {
+                    self.pools.entry(pool).or_insert(PoolUse::new(space)).live_bytes += bytes;
+                }
+                // An older block under this key was freed by a route that has no hook.
+                if let Some(stale) = self.blocks.insert(key, Entry { charge, lifetime }) {
+                    self.end(sums, stale);
+                }
+                self.update_idle(sums, space);
+            }
+            Placement::Physical(handle) => {
+                self.created += 1;
+                self.physical.insert(PhysicalId(self.created), Physical { charge, references: 1 });
+                self.handles.insert(handle, (PhysicalId(self.created), 1));
+            }
         }
-        self.refund(accounts, block.charge);
     }
 
-    /// Notes what the driver says a pool holds. Unknown pools are ignored.
-    pub fn set_pool_reserved(&mut self, accounts: &mut Accounts, pool: Pool, bytes: u64) {
-        if let Some(pool) = self.pools.get_mut(&pool) {
-            pool.reserved_bytes = bytes;
-            let space = pool.space;
-            self.update_idle(accounts, space);
+    pub fn take(&mut self, released: Released) -> Option<Taken<C>> {
+        Some(Taken(match released {
+            Released::Block(key) => Entries::Block(key, self.blocks.remove(&key)?),
+            Released::Handle(handle) => {
+                let (id, count) = self.handles.remove(&handle)?;
+                if count > 1 {
+                    self.handles.insert(handle, (id, count - 1));
+                }
+                Entries::Handle(handle, id)
+            }
+            Released::Mappings { start, bytes } => {
+                let range = self.mapped.range(start..DevicePtr(start.0.saturating_add(bytes)));
+                let taken = Vec::from_iter(range.map(|(&at, &mapping)| (at, mapping)));
+                taken.iter().for_each(|(at, _)| _ = self.mapped.remove(at));
+                Entries::Mappings(taken)
+            }
+        }))
+    }
+
+    pub fn settle(&mut self, sums: &mut impl Sums<Charge = C>, taken: Taken<C>) {
+        match taken.0 {
+            Entries::Block(_, entry) => self.end(sums, entry),
+            Entries::Handle(_, id) => self.drop_reference(sums, id),
+            Entries::Mappings(all) => {
+                all.into_iter().for_each(|(_, (_, id))| self.drop_reference(sums, id))
+            }
         }
     }
 
-    /// Notes where a new pool's memory will be.
-    pub fn add_pool(&mut self, pool: Pool, space: Space) {
-        self.pools.insert(pool, PoolUse { space, live_bytes: 0, reserved_bytes: 0 });
+    pub fn put_back(&mut self, taken: Taken<C>) {
+        match taken.0 {
+            Entries::Block(key, entry) => drop(self.blocks.insert(key, entry)),
+            Entries::Handle(handle, id) => self.handles.entry(handle).or_insert((id, 0)).1 += 1,
+            Entries::Mappings(all) => self.mapped.extend(all),
+        }
     }
 
-    pub fn space_of_pool(&self, pool: Pool) -> Option<Space> {
-        self.pools.get(&pool).map(|pool| pool.space)
+    /// Unknown pools are ignored, and so are handles from another process, whose memory they are.
+    pub fn apply(&mut self, sums: &mut impl Sums<Charge = C>, change: Change) -> Option<()> {
+        match change {
+            Change::Mapped { start, bytes, handle } => {
+                let &(id, _) = self.handles.get(&handle)?;
+                self.physical.get_mut(&id)?.references += 1;
+                self.mapped.insert(start, (bytes, id));
+            }
+            Change::Retained { handle, address } => {
+                let (start, &(bytes, id)) = self.mapped.range(..=address).next_back()?;
+                self.physical.get_mut(&id).filter(|_| address.0 - start.0 < bytes)?.references += 1;
+                self.put_back(Taken(Entries::Handle(handle, id)));
+            }
+            Change::PoolCreated(pool, space) => drop(self.pools.insert(pool, PoolUse::new(space))),
+            Change::PoolRead(pool, bytes) => {
+                self.pools.get_mut(&pool)?.reserved_bytes = bytes;
+                self.update_idle(sums, self.pools.get(&pool)?.space);
+            }
+            Change::PoolDestroyed(pool) => {
+                let space = self.pools.remove(&pool)?.space;
+                self.update_idle(sums, space);
+            }
+            Change::ContextEnded { context: ended, device: of } => {
+                let died = |_: &BlockKey, entry: &mut Entry<C>| match entry.lifetime {
+                    Lifetime::Context { context: Some(own), .. } if ended.is_some() => {
+                        ended == Some(own)
+                    }
+                    Lifetime::Context { device, .. } => of == Some(device),
+                    Lifetime::Pool(_) => false,
+                };
+                let dead: Vec<_> = self.blocks.extract_if(died).collect();
+                dead.into_iter().for_each(|(_, entry)| self.end(sums, entry));
+            }
+            Change::PrimaryContextRetained { .. } | Change::GraphMemoryAdded => {}
+        }
+        Some(())
     }
 
     /// The driver's pools that hold more than is live in them.
     pub fn idle_pools(&self, space: Space) -> Vec<Pool> {
-        let is_idle =
-            |usage: &PoolUse| usage.space == space && usage.reserved_bytes > usage.live_bytes;
-        self.pools
-            .iter()
-            .filter(|(pool, usage)| is_idle(usage) && **pool != Pool::own(pool.0 as u32))
-            .map(|(&pool, _)| pool)
-            .collect()
+        let idle = self.pools.iter().filter(|(_, own)| own.space == space && own.idle_bytes() > 0);
+        idle.map(|(&pool, _)| pool).filter(|&pool| pool != Pool::own(pool.0 as u32)).collect()
     }
 
     pub fn idle_bytes(&self, pool: Pool) -> u64 {
-        self.pools.get(&pool).map_or(0, |pool| pool.reserved_bytes.saturating_sub(pool.live_bytes))
+        self.pools.get(&pool).map_or(0, PoolUse::idle_bytes)
     }
 
-    /// Forgets a destroyed pool. Blocks that outlive it count as reserved on their own.
-    pub fn remove_pool(&mut self, accounts: &mut Accounts, pool: Pool) {
-        if let Some(pool) = self.pools.remove(&pool) {
-            self.update_idle(accounts, pool.space);
-        }
-    }
-
-    pub fn create(&mut self, handle: MemoryHandle, charge: Charge) {
-        self.created += 1;
-        let id = PhysicalId(self.created);
-        self.physical.insert(id, Physical { charge, references: 1 });
-        self.handles.insert(handle, (id, 1));
-    }
-
-    /// Adds a mapping. Handles imported from another process are that process's memory.
-    pub fn map(&mut self, start: DevicePtr, bytes: u64, handle: MemoryHandle) {
-        if let Some(&(id, _)) = self.handles.get(&handle) {
-            self.refer(id);
-            self.put_back_mapping(start, bytes, id);
-        }
-    }
-
-    /// Adds a handle to whatever is mapped at `address`.
-    pub fn retain(&mut self, handle: MemoryHandle, address: DevicePtr) {
-        if let Some((start, &(bytes, id))) = self.mapped.range(..=address).next_back()
-            && address.0 - start.0 < bytes
+    fn end(&mut self, sums: &mut impl Sums<Charge = C>, entry: Entry<C>) {
+        if let (Lifetime::Pool(pool), Some((_, bytes))) =
+            (entry.lifetime, sums.describe(&entry.charge))
+            && let Some(pool) = self.pools.get_mut(&pool)
         {
-            self.refer(id);
-            self.put_back_handle(handle, id);
+            pool.live_bytes = pool.live_bytes.saturating_sub(bytes);
         }
+        self.refund(sums, entry.charge);
     }
 
-    pub fn take_handle(&mut self, handle: MemoryHandle) -> Option<PhysicalId> {
-        let (id, count) = self.handles.remove(&handle)?;
-        if count > 1 {
-            self.handles.insert(handle, (id, count - 1));
-        }
-        Some(id)
-    }
-
-    pub fn put_back_handle(&mut self, handle: MemoryHandle, id: PhysicalId) {
-        self.handles.entry(handle).or_insert((id, 0)).1 += 1;
-    }
-
-    pub fn take_mappings(
-        &mut self,
-        start: DevicePtr,
-        bytes: u64,
-    ) -> Vec<(DevicePtr, u64, PhysicalId)> {
-        let range = start..DevicePtr(start.0.saturating_add(bytes));
-        let taken: Vec<_> = self.mapped.range(range).map(|(&at, &(n, id))| (at, n, id)).collect();
-        for (at, ..) in &taken {
-            self.mapped.remove(at);
-        }
-        taken
-    }
-
-    pub fn put_back_mapping(&mut self, start: DevicePtr, bytes: u64, id: PhysicalId) {
-        self.mapped.insert(start, (bytes, id));
-    }
-
-    /// Settles a handle or mapping that was taken.
-    pub fn drop_reference(&mut self, accounts: &mut Accounts, id: PhysicalId) {
+    fn drop_reference(&mut self, sums: &mut impl Sums<Charge = C>, id: PhysicalId) {
         let Some(mut physical) = self.physical.remove(&id) else { return };
         physical.references -= 1;
         if physical.references == 0 {
-            self.refund(accounts, physical.charge);
+            self.refund(sums, physical.charge);
         } else {
             self.physical.insert(id, physical);
         }
     }
 
-    fn refer(&mut self, id: PhysicalId) {
-        if let Some(physical) = self.physical.get_mut(&id) {
-            physical.references += 1;
+    fn refund(&mut self, sums: &mut impl Sums<Charge = C>, charge: C) {
+        let described = sums.describe(&charge);
+        sums.refund(charge);
+        if let Some((space, _)) = described {
+            self.update_idle(sums, space);
         }
     }
 
-    fn refund(&mut self, accounts: &mut Accounts, charge: Charge) {
-        let space = accounts.space_of(&charge);
-        accounts.refund(charge);
-        if let Some(space) = space {
-            self.update_idle(accounts, space);
-        }
-    }
-
-    fn update_idle(&self, accounts: &mut Accounts, space: Space) {
+    fn update_idle(&self, sums: &mut impl Sums<Charge = C>, space: Space) {
         let pools = self.pools.values().filter(|pool| pool.space == space);
-        let idle: u64 = pools.map(|pool| pool.reserved_bytes.saturating_sub(pool.live_bytes)).sum();
-        accounts.read(space, &[(Gauge::PoolIdle, idle)]);
+        sums.set_idle(space, pools.map(PoolUse::idle_bytes).sum());
     }
 }
 
@@ -273,39 +349,41 @@ mod tests {
 
     const GPU: Space = Space::Device(0);
 
-    fn charge(accounts: &mut Accounts, bytes: u64) -> Charge {
-        accounts.charge(GPU, StackRef::default(), Weight::exact(bytes), 0)
+    fn add(blocks: &mut CudaBlocks, accounts: &mut Accounts, placement: Placement, bytes: u64) {
+        let charge = accounts.charge(GPU, StackRef::default(), Weight::exact(bytes), 0);
+        blocks.add(accounts, placement, charge);
+    }
+
+    fn release(blocks: &mut CudaBlocks, accounts: &mut Accounts, released: Released) {
+        let taken = blocks.take(released).unwrap();
+        blocks.settle(accounts, taken);
     }
 
     #[test]
     fn a_mapping_keeps_its_memory_when_the_handle_is_reused() {
-        let (mut blocks, mut accounts) = (CudaBlocks::default(), Accounts::default());
+        let (blocks, accounts) = &mut Default::default();
         let handle = MemoryHandle(7);
-        for (address, bytes) in [(0x1000, 100), (0x2000, 30)] {
-            let charge = charge(&mut accounts, bytes);
-            blocks.create(handle, charge);
-            blocks.map(DevicePtr(address), bytes, handle);
-            let id = blocks.take_handle(handle).unwrap();
-            blocks.drop_reference(&mut accounts, id);
+        for (start, bytes) in [(DevicePtr(0x1000), 100), (DevicePtr(0x2000), 30)] {
+            add(blocks, accounts, Placement::Physical(handle), bytes);
+            blocks.apply(accounts, Change::Mapped { start, bytes, handle });
+            release(blocks, accounts, Released::Handle(handle));
         }
         assert_eq!(accounts.live_bytes(GPU), 130);
-        for (.., id) in blocks.take_mappings(DevicePtr(0x1000), 100) {
-            blocks.drop_reference(&mut accounts, id);
-        }
+        release(blocks, accounts, Released::Mappings { start: DevicePtr(0x1000), bytes: 100 });
         assert_eq!(accounts.live_bytes(GPU), 30);
     }
 
     #[test]
     fn an_address_reused_before_its_free_is_settled_stays_live() {
-        let (mut blocks, mut accounts) = (CudaBlocks::default(), Accounts::default());
+        let (blocks, accounts) = &mut Default::default();
         let key = BlockKey::Address(DevicePtr(0x1000));
-        let lifetime = Lifetime::Context { context: None, device: 0 };
-        let (first, second) = (charge(&mut accounts, 10), charge(&mut accounts, 20));
-        blocks.add(&mut accounts, key, Block { charge: first, lifetime });
-        let freed = blocks.take(key).unwrap();
-        blocks.add(&mut accounts, key, Block { charge: second, lifetime });
-        blocks.settle(&mut accounts, freed);
-        assert_eq!(blocks.take(key).unwrap().charge.bytes(), 20);
+        let placement = Placement::Block(key, Lifetime::Context { context: None, device: 0 });
+        add(blocks, accounts, placement, 10);
+        let freed = blocks.take(Released::Block(key)).unwrap();
+        add(blocks, accounts, placement, 20);
+        blocks.settle(accounts, freed);
         assert_eq!(accounts.live_bytes(GPU), 20);
+        release(blocks, accounts, Released::Block(key));
+        assert_eq!(accounts.live_bytes(GPU), 0);
     }
 }

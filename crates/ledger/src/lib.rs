@@ -29,13 +29,16 @@ mod usage;
 pub use accounts::{Accounts, Charge};
 pub use callsites::{CallsiteId, StackRef};
 pub use churn::{Churn, Strides};
-pub use cuda::{Block, BlockKey, Context, CudaBlocks, DevicePtr, Lifetime, MemoryHandle, Pool};
+pub use cuda::{
+    BlockKey, Change, Context, CudaBlocks, DevicePtr, Lifetime, MemoryHandle, Placement, Pool,
+    Released, Sums, Taken,
+};
 pub use definitions::{Definitions, GraphId};
 pub use failures::{Failures, ThreadId};
 pub use heap::HeapBlocks;
 pub use labels::Labels;
 pub use mappings::Mappings;
-pub use python_frames::{PythonFrames, PythonStack};
+pub use python_frames::{KnownFrame, PythonFrames, PythonStack};
 pub use residency::Residency;
 pub use retention::Retention;
 pub use sampling::Weight;

@@ -49,11 +49,10 @@ impl Weight {
 /// [`Sampler::decide`] for the rest. `countdown` never exceeds the mean, so that one comparison
 /// catches both a sample point and a large block.
 #[derive(Debug, Default)]
-#[repr(C)]
 pub struct Sampler {
     pub countdown: u64,
     /// The part of the distance that is not in `countdown`.
-    beyond: u64,
+    pub beyond: u64,
 }
 
 impl Sampler {

@@ -43,8 +43,11 @@ impl Slabs {
         self.ranges.insert(start, (allocator, start.saturating_add(bytes)));
     }
 
-    pub fn remove_range(&mut self, start: u64) {
-        self.ranges.remove(&start);
+    /// Forgets the slabs that begin in a range.
+    pub fn remove_ranges(&mut self, starts: Range<u64>) {
+        while let Some((&start, _)) = self.ranges.range(starts.clone()).next() {
+            self.ranges.remove(&start);
+        }
     }
 
     /// Returns the charge of a tensor at that address whose release went unseen.

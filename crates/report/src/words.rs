@@ -7,18 +7,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 const ELLIPSIS: &str = "...";
 
-/// Such as `1.2 GiB`.
-pub fn size(bytes: f64) -> String {
-    let mut value = bytes;
-    for unit in ["B", "KiB", "MiB", "GiB", "TiB"] {
-        if value < 999.5 || unit == "TiB" {
-            let decimals = usize::from(value < 9.95 && unit != "B");
-            return format!("{value:.decimals$} {unit}");
-        }
-        value /= 1024.0;
-    }
-    String::new()
-}
+pub use gpumem_record::size;
 
 /// A whole number, such as `1,200`.
 pub(crate) fn number(number: f64) -> String {

@@ -1,0 +1,129 @@
+//! The driver calls that gpumem's pools serve in the driver's place.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gpumem_cuda::streams::Stream;
+use gpumem_cuda::{INVALID_VALUE, Rearrangement, Release, Request, RequestKind, driver};
+use gpumem_ledger::{Change, Pool};
+use gpumem_settings::PoolMode;
+use gpumem_sys::thread::ReentrancyGuard;
+
+use super::blocks::{self, Owner};
+use super::gates::{CAPTURES, ENDINGS};
+use super::maintenance;
+use super::serve::{self, PoolRequest};
+use crate::stages::{Allocation, Error, Pools};
+
+/// A bit for each device whose default pool has rules that gpumem's cannot keep.
+static LEFT_TO_DRIVER: AtomicU64 = AtomicU64::new(0);
+
+pub(super) fn leave_to_driver(device: u32) {
+    LEFT_TO_DRIVER.fetch_or(1u64.checked_shl(device).unwrap_or(0), Relaxed);
+}
+
+pub struct DevicePools;
+
+impl Pools for DevicePools {
+    fn allocate(&self, request: &Request) -> Option<Result<Allocation, Error>> {
+        let inside = ReentrancyGuard::again();
+        let request = match request.kind {
+            // The driver knows whose capture forbids the call.
+            RequestKind::Plain { bytes }
+                if super::mode() == PoolMode::All && !CAPTURES.is_closed() =>
+            {
+                PoolRequest::new(
+                    driver::current_device(),
+                    driver::current_context()?,
+                    Owner::Plain,
+                    bytes,
+                )
+            }
+            RequestKind::Ordered { bytes, pool, stream } => ordered(stream, pool, bytes)?,
+            _ => return None,
+        };
+        match (request.bytes > 0).then(|| serve::allocate(&inside, request))? {
+            Ok(allocation) => Some(Ok(allocation)),
+            Err(gpumem_pool::Error::OutOfMemory) => Some(Err(Error::PoolIsFull)),
+            Err(gpumem_pool::Error::Busy | gpumem_pool::Error::Fault) => None,
+        }
+    }
+
+    fn release(&self, release: Release) -> Option<Result<(), Error>> {
+        let inside = ReentrancyGuard::again();
+        match release {
+            Release::Plain(address) | Release::Ordered(address, _) if is_forbidden(address.0) => {
+                Some(Err(Error::Other(INVALID_VALUE)))
+            }
+            Release::Plain(address) => Some(serve::free_now(&inside, blocks::at(address.0)?)),
+            Release::Ordered(address, stream) => {
+                let block = blocks::at(address.0)?;
+                // Only a graph's own allocation can be freed in it, and the driver says so.
+                (stream.is_capturing() != Some(true))
+                    .then(|| serve::free_ordered(&inside, block, stream))
+            }
+            Release::Other(_) => None,
+        }
+    }
+
+    fn rearrange(
+        &self,
+        rearrangement: Rearrangement,
+        upstream: impl FnOnce() -> Result<Option<Change>, Error>,
+    ) -> Result<Option<Change>, Error> {
+        if rearrangement.may_end_context() {
+            ENDINGS.close();
+            let outcome = upstream();
+            if let Ok(Some(Change::ContextEnded { context: Some(context), .. })) = outcome {
+                maintenance::end_context(&ReentrancyGuard::again(), context);
+            }
+            ENDINGS.open();
+            return outcome;
+        }
+        let inside = ReentrancyGuard::again();
+        match rearrangement {
+            Rearrangement::TrimPool { pool, kept_bytes } => {
+                driver::owner_of_default_pool(pool)
+                    .inspect(|&device| maintenance::trim(&inside, device, kept_bytes));
+            }
+            // The pool's pages are not the program's to keep.
+            Rearrangement::RetainHandle { address, .. } if blocks::around(address.0).is_some() => {
+                return Err(Error::Other(INVALID_VALUE));
+            }
+            _ => {}
+        }
+        drop(inside);
+        upstream()
+    }
+
+    fn give_back(&self, device: u32, bytes: u64) -> bool {
+        maintenance::give_back(&ReentrancyGuard::again(), device, bytes)
+    }
+
+    fn restore_headroom(&self, device: u32) {
+        maintenance::restore_headroom(&ReentrancyGuard::again(), device);
+    }
+}
+
+/// Whether a free names one of a framework's tensors, or a slab whose first block is free already.
+fn is_forbidden(address: u64) -> bool {
+    match blocks::at(address) {
+        Some(block) => matches!(block.owner, Owner::Tensors(_)),
+        None => blocks::with(|blocks| blocks.slabs.contains_key(&address)),
+    }
+}
+
+/// The pool stands in for the default pool of the stream's own device, outside any capture.
+fn ordered(stream: Stream, named: Option<Pool>, bytes: u64) -> Option<PoolRequest> {
+    (!stream.is_capturing()?).then_some(())?;
+    let context = stream.context()?;
+    let device = driver::device_of_context(context)?;
+    let is_default = named
+        .or_else(|| driver::current_pool(device))
+        .is_none_or(|pool| Some(pool) == driver::default_pool(device));
+    let is_left = LEFT_TO_DRIVER.load(Relaxed).checked_shr(device)? & 1 != 0;
+    (is_default && !is_left).then(|| PoolRequest {
+        stream: Some(stream),
+        ..PoolRequest::new(device, context, Owner::Ordered, bytes)
+    })
+}

@@ -1,0 +1,126 @@
+//! The stage that enters in the ledger what the others did, or refused.
+
+use gpumem_cuda::{Rearrangement, Release, Request};
+use gpumem_ledger::{BlockKey, Change, Placement, Released, Weight};
+use gpumem_record::Kind;
+use gpumem_sys::thread::ReentrancyGuard;
+use gpumem_tracker::{self as tracker, AllocatorMarks, Tracker};
+
+use super::{Allocation, Error, Resource, Served};
+use crate::Refusal;
+
+pub struct Tracked<R>(pub R);
+
+impl<R: Resource> Resource for Tracked<R> {
+    fn allocate(&self, request: &Request) -> Result<Served, Error> {
+        let (outcome, inside) = (self.0.allocate(request), ReentrancyGuard::again());
+        match outcome {
+            Ok(Served::Memory(allocation)) => {
+                enter_in_ledger(&inside, allocation, AllocatorMarks::kind())
+            }
+            Ok(Served::GraphNode) => {
+                _ = tracker::with(&inside, |own| apply(own, Change::GraphMemoryAdded))
+            }
+            Ok(Served::NothingNew) => {}
+            Err(error) => {
+                if let Some(demand) = error.is_shortage().then(|| request.demand()).flatten() {
+                    let refusal = Refusal::new(demand.space, demand.bytes);
+                    Refusal { is_pooled: error == Error::PoolIsFull, ..refusal }
+                        .enter_unless_retried(&inside);
+                }
+            }
+        }
+        outcome
+    }
+
+    fn release(&self, release: Release) -> Result<(), Error> {
+        let taken = tracker::enter(|tracker| {
+            match release.named() {
+                Released::Block(BlockKey::Address(start)) => {
+                    tracker.slabs.remove_ranges(start.0..start.0.saturating_add(1))
+                }
+                Released::Mappings { start, bytes } => {
+                    tracker.slabs.remove_ranges(start.0..start.0.saturating_add(bytes))
+                }
+                Released::Block(_) | Released::Handle(_) => {}
+            }
+            tracker.cuda.take(release.named())
+        });
+        let outcome = self.0.release(release);
+        if let Some(taken) = taken.flatten() {
+            tracker::enter(|Tracker { cuda, accounts, .. }| match super::has_released(outcome) {
+                true => cuda.settle(accounts, taken),
+                false => cuda.put_back(taken),
+            });
+        }
+        outcome
+    }
+
+    fn rearrange(&self, rearrangement: Rearrangement) -> Result<Option<Change>, Error> {
+        let change = self.0.rearrange(rearrangement)?;
+        change.and_then(|change| tracker::enter(|tracker| apply(tracker, change)));
+        Ok(change)
+    }
+}
+
+/// Charges an allocation to this thread's callsite.
+#[inline(never)]
+pub fn enter_in_ledger(inside: &ReentrancyGuard, allocation: Allocation, kind: Kind) {
+    let Allocation { placement, space, bytes, .. } = allocation;
+    tracker::with_whole_stack(inside, |tracker, stack| {
+        let charge =
+            tracker.charge(tracker::Request { space, kind, stack }, Weight::exact(bytes), None);
+        tracker.cuda.add(&mut tracker.accounts, placement, charge);
+        if let Placement::Block(BlockKey::Address(address), _) = placement {
+            tracker.add_slab_range(address.0, bytes);
+        }
+        allocation.pool_reading().into_iter().for_each(|reading| apply(tracker, reading));
+    });
+}
+
+fn apply(tracker: &mut Tracker, change: Change) {
+    tracker.cuda.apply(&mut tracker.accounts, change);
+    match change {
+        Change::Mapped { start, bytes, .. } => tracker.add_slab_range(start.0, bytes),
+        Change::GraphMemoryAdded => tracker.coverage.graph_calls += 1,
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::Ordering::SeqCst;
+
+    use gpumem_record::Space;
+    use gpumem_tracker::config::{self, Config};
+    use gpumem_tracker::supervisor::{Context, Supervisor};
+
+    use super::super::mock::{self, Mock, release_of};
+    use super::*;
+
+    struct Idle;
+
+    impl Supervisor for Idle {
+        fn begin_to_count(&self) {}
+        fn poll(&self, _: &ReentrancyGuard, _: Context) {}
+        fn start_service(&self, _: &ReentrancyGuard) {}
+        fn refused(&self, _: &ReentrancyGuard, _: bool) {}
+    }
+
+    #[test]
+    fn the_ledger_follows_what_upstream_served_kept_and_refused() {
+        let settings = gpumem_settings::Settings::default();
+        tracker::start(config::set(Config::new(settings, &[], &Idle)));
+        let (gpu, device) = (Space::Device(0), Mock::with_room(100));
+        let (stage, record) =
+            (Tracked(&device), || tracker::enter(|own| own.snapshot(usize::MAX)).unwrap());
+        let live_bytes = || record().spaces[&gpu].totals.live_bytes;
+        let [first, _] = [60, 30].map(|bytes| stage.allocate(&mock::request(gpu, bytes)).unwrap());
+        assert_eq!(stage.allocate(&mock::request(gpu, 11)), Err(Error::DriverIsFull));
+        assert!(record().failures.iter().map(|failure| failure.bytes).eq([11]));
+        for (fails, bytes) in [(true, 90), (false, 30)] {
+            device.fails_releases.store(fails, SeqCst);
+            assert_eq!((stage.release(release_of(first)).is_err(), live_bytes()), (fails, bytes));
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The runtime's answers to what hooks ask for.
+
+use gpumem_resource::share;
+use gpumem_sys::stderr;
+use gpumem_sys::thread::ReentrancyGuard;
+use gpumem_tracker::buffers;
+use gpumem_tracker::supervisor::{Context, Supervisor};
+
+use crate::resident::{self, Reader};
+use crate::{checkpoint, forecast, service, signals};
+
+pub struct Runtime;
+
+impl Supervisor for Runtime {
+    fn begin_to_count(&self) {
+        signals::arm();
+    }
+
+    fn poll(&self, inside: &ReentrancyGuard, context: Context) {
+        stderr::flush();
+        if buffers::is_served() {
+            service::note_activity();
+            return checkpoint::report_if_owed(inside);
+        }
+        // A small process has no service thread, and nor has one in which none could be started.
+        resident::read(
+            inside,
+            if context == Context::Hook { Reader::Hook } else { Reader::Handler },
+        );
+        checkpoint::keep_up(inside, false);
+        if context == Context::Hook {
+            forecast::warn_if_due(inside);
+            share::check_file();
+        }
+    }
+
+    fn start_service(&self, inside: &ReentrancyGuard) {
+        service::start(inside);
+    }
+
+    fn refused(&self, inside: &ReentrancyGuard, must_abort: bool) {
+        if must_abort {
+            checkpoint::abort_at_limit(inside)
+        } else {
+            checkpoint::keep_up(inside, true)
+        }
+    }
+}

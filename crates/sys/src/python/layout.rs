@@ -1,0 +1,91 @@
+//! Where each CPython version keeps what a stack walk needs. All are byte offsets, with 64-bit words.
+
+/// How a frame says which instruction it is at.
+#[derive(Clone, Copy)]
+pub enum Position {
+    /// An int at `at`, in units of `scale` bytes.
+    Index { at: usize, scale: i32 },
+    /// A pointer at `at` into the code object, whose instructions begin at `bytecode`.
+    Pointer { at: usize, bytecode: usize },
+}
+
+#[derive(Clone, Copy)]
+pub struct Layout {
+    /// The pointers to follow from the thread state to the innermost frame.
+    pub to_frame: &'static [usize],
+    pub previous: usize,
+    pub code: usize,
+    pub position: Position,
+    /// The byte that marks the interpreter's own frames, in versions that have such frames.
+    pub owner: Option<usize>,
+    pub first_line: usize,
+    pub filename: usize,
+    pub name: usize,
+    pub line_table: usize,
+    /// Where the characters of a compact string begin.
+    pub ascii_text: usize,
+    pub wide_text: usize,
+}
+
+pub const OBJECT_TYPE: usize = 8;
+/// The length of a string or of a bytes object.
+pub const LENGTH: usize = 16;
+pub const BYTES_DATA: usize = 32;
+pub const STRING_STATE: usize = 32;
+pub const STRING_IS_COMPACT: u8 = 0x20;
+pub const STRING_IS_ASCII: u8 = 0x40;
+/// Owners from this one up are the interpreter or the C stack.
+pub const FIRST_INTERNAL_OWNER: u8 = 3;
+
+const V3_8: Layout = Layout {
+    to_frame: &[24],
+    previous: 24,
+    code: 32,
+    position: Position::Index { at: 104, scale: 1 },
+    owner: None,
+    first_line: 40,
+    filename: 104,
+    name: 112,
+    line_table: 120,
+    ascii_text: 48,
+    wide_text: 72,
+};
+const V3_10: Layout = Layout { position: Position::Index { at: 96, scale: 2 }, ..V3_8 };
+const V3_11: Layout = Layout {
+    to_frame: &[56, 8],
+    previous: 48,
+    position: Position::Pointer { at: 56, bytecode: 184 },
+    first_line: 72,
+    filename: 112,
+    name: 120,
+    line_table: 136,
+    ..V3_10
+};
+const V3_12: Layout = Layout {
+    to_frame: &[56, 0],
+    previous: 8,
+    code: 0,
+    position: Position::Pointer { at: 56, bytecode: 192 },
+    owner: Some(70),
+    first_line: 68,
+    ascii_text: 40,
+    wide_text: 56,
+    ..V3_11
+};
+const V3_13: Layout =
+    Layout { to_frame: &[72], position: Position::Pointer { at: 56, bytecode: 200 }, ..V3_12 };
+const V3_14: Layout =
+    Layout { position: Position::Pointer { at: 56, bytecode: 208 }, owner: Some(74), ..V3_13 };
+
+/// The layout for a version such as `3.11.7`.
+pub fn of(version: &str) -> Option<&'static Layout> {
+    match version.strip_prefix("3.")?.split('.').next()? {
+        "8" | "9" => Some(&V3_8),
+        "10" => Some(&V3_10),
+        "11" => Some(&V3_11),
+        "12" => Some(&V3_12),
+        "13" => Some(&V3_13),
+        "14" => Some(&V3_14),
+        _ => None,
+    }
+}

@@ -1,0 +1,8 @@
+//! CPython, reached without linking to libpython.
+
+mod api;
+mod frames;
+mod layout;
+
+pub use api::{Api, Gil, Object};
+pub use frames::{Discovery, Frame, Interpreter, Paused, TopFrame};

@@ -1,0 +1,144 @@
+//! Files an allocation or a failure under its callsite.
+
+use gpumem_ledger::{Accounts, Charge, StackRef, ThreadId, Weight};
+use gpumem_record::{Caller, Failure, Kind, NativeFrame, Space, Tags, Tape, Tensor};
+use gpumem_stacks::NativeStack;
+
+use crate::batch::Capture;
+use crate::{AllocatorMarks, Tracker};
+
+/// A larger block keeps its line even while a framework starts, since it may be the program's data.
+const SMALL_BYTES: u64 = 1 << 20;
+
+/// What this thread has just asked for.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub space: Space,
+    pub kind: Kind,
+    pub stack: &'a NativeStack,
+}
+
+/// What a thread was doing when it asked for memory.
+pub(crate) struct Site<'a> {
+    pub thread: ThreadId,
+    pub clock_ns: u64,
+    pub native: &'a [NativeFrame],
+    pub python: StackRef<'a>,
+    pub op: Option<Op<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Op<'a> {
+    pub name: &'a str,
+    /// Of the tensor that it is allocating, if it says so.
+    pub dtype: Option<u32>,
+    pub shape: &'a [u64],
+}
+
+impl Site<'_> {
+    /// The tensor that the op is allocating, if that could take `bytes`.
+    fn tensor(&self, bytes: u64) -> Option<Tensor> {
+        let Op { dtype, shape, .. } = self.op?;
+        Some(Tensor { bytes, dtype: dtype?, shape: shape.into() }).filter(Tensor::is_plausible)
+    }
+}
+
+impl Tracker {
+    /// Charges an allocation to this thread's callsite, in place of `old` if there is one.
+    pub fn charge(&mut self, request: Request, weight: Weight, old: Option<Charge>) -> Charge {
+        let Request { space, kind, stack } = request;
+        if let Some(owner) = AllocatorMarks::slab_owner().filter(|_| kind == Kind::Slab) {
+            self.slabs.set_space(owner, space);
+            AllocatorMarks::current().took_slab.set(true);
+        }
+        self.at_own_site(stack, kind.is_tensor(), |tracker, site| {
+            tracker.charge_at(site, space, kind, weight, old)
+        })
+    }
+
+    /// Notes where a slab lies, if this thread is taking one.
+    pub fn add_slab_range(&mut self, start: u64, bytes: u64) {
+        if let Some(owner) = AllocatorMarks::slab_owner() {
+            self.slabs.add_range(owner, start, bytes);
+        }
+    }
+
+    /// Describes a request that has just failed.
+    pub fn failure(&mut self, request: Request, bytes: u64) -> Failure {
+        let Request { space, kind, stack } = request;
+        if space == Space::Host {
+            self.stop_thinning();
+        }
+        self.at_own_site(stack, true, |tracker, site| {
+            let now_ns = tracker.time_of(site.clock_ns);
+            let failure = tracker.at_callsite(site, kind, |accounts, stack| {
+                accounts.failure(space, stack, bytes, now_ns)
+            });
+            Failure { tensor: site.tensor(bytes), ..failure }
+        })
+    }
+
+    #[inline]
+    pub(crate) fn at_own_site<T>(
+        &mut self,
+        stack: &NativeStack,
+        may_be_tensor: bool,
+        work: impl FnOnce(&mut Self, &Site) -> T,
+    ) -> T {
+        let mut scratch = self.scratch.take().unwrap_or_default();
+        let ((batch, python), frameworks) = (&mut *scratch, self.membership.config.frameworks);
+        self.modules.walk_own(stack.frames(), python);
+        batch.clear();
+        let packed = batch.pack(Capture { native: &[], python, frameworks, may_be_tensor });
+        let result = work(self, &Site { native: stack.frames(), ..batch.unpack(&packed) });
+        self.scratch = Some(scratch);
+        result
+    }
+
+    #[inline]
+    pub(crate) fn charge_at(
+        &mut self,
+        site: &Site,
+        space: Space,
+        kind: Kind,
+        weight: Weight,
+        old: Option<Charge>,
+    ) -> Charge {
+        let (now_ns, bytes) = (self.time_of(site.clock_ns), weight.block_bytes());
+        let is_start_up = self.calls.is_starting() && space == Space::Host && bytes < SMALL_BYTES;
+        let (charge, is_warm_up) = self.at_callsite(site, kind, |accounts, stack| {
+            let stack =
+                if is_start_up { StackRef::without_frames(true, stack.tags) } else { stack };
+            (accounts.replace(old, space, stack, weight, now_ns), stack.warm_up)
+        });
+        (self.is_warming_up, self.charged_ns) = (is_warm_up, now_ns);
+        if kind.is_tensor() {
+            self.accounts.note_tensor(&charge, || site.tensor(bytes));
+        }
+        self.failures.served(&self.accounts, space, site.thread, charge.callsite, bytes);
+        self.review_standing();
+        charge
+    }
+
+    /// One of a framework's own threads has no Python frames, and borrows its caller's.
+    #[inline]
+    fn at_callsite<T>(
+        &mut self,
+        site: &Site,
+        kind: Kind,
+        work: impl FnOnce(&mut Accounts, StackRef) -> T,
+    ) -> T {
+        let Self { accounts, calls, labels, modules, .. } = self;
+        let op = site.op.and_then(|op| labels.intern(op.name));
+        let borrows = !site.python.runs_python()
+            && site.native.iter().any(|frame| modules.is_frameworks(frame));
+        let (python, function, caller) = if borrows {
+            let (python, function, caller) = calls.borrow(modules, op.is_some());
+            (python.to_ref(), function, caller)
+        } else {
+            (site.python, calls.function_of(site.thread), Caller::Own)
+        };
+        let tape = if kind.is_tensor() { accounts.steps().tape() } else { Tape::None };
+        work(accounts, python.around(site.native, Tags { kind, caller, op, function, tape }))
+    }
+}

@@ -1,0 +1,139 @@
+//! The C side of TensorFlow's eager ops. Each wrapper gets the arguments that TensorFlow passed.
+
+use std::ffi::{CStr, c_int};
+use std::sync::atomic::Ordering::Relaxed;
+
+use gpumem_frameworks::tensorflow::annotation::{self, Layout};
+use gpumem_frameworks::tensorflow::execute::{self, EagerOp};
+use gpumem_frameworks::tensorflow::symbols::Helper;
+use gpumem_ledger::Handle;
+use gpumem_sys::memory::{self, ThreadWords};
+use gpumem_sys::python::Paused;
+
+use super::Library;
+
+type Execute = unsafe extern "C-unwind" fn(usize, *mut usize, *mut c_int, usize);
+
+/// A call to `TFE_Execute` of this library.
+struct Execution<'a> {
+    op: usize,
+    results: *mut usize,
+    count: *mut c_int,
+    /// The caller's status, which running the op overwrites anyway.
+    status: usize,
+    library: &'a Library,
+    original: Execute,
+}
+
+/// Wraps the getter of the thread's annotation. Hooks cannot call the getter, which may allocate.
+pub unsafe extern "C-unwind" fn annotation(
+    _: usize,
+    _: usize,
+    _: usize,
+    _: usize,
+    library: &Library,
+    original: unsafe extern "C-unwind" fn() -> usize,
+) -> usize {
+    // SAFETY: it takes no argument.
+    let address = unsafe { original() };
+    let known = || Layout::from_bits(library.annotation_layout.load(Relaxed));
+    if !annotation::is_known(address)
+        && let Some(layout) = known().or_else(|| Layout::of_unused(address))
+    {
+        library.annotation_layout.store(layout as usize, Relaxed);
+        // SAFETY: the annotation lives as long as this thread.
+        annotation::remember(unsafe { ThreadWords::new(address, layout.words()) }, layout);
+    }
+    address
+}
+
+pub unsafe extern "C-unwind" fn execute(
+    op: usize,
+    results: *mut usize,
+    count: *mut c_int,
+    status: usize,
+    library: &Library,
+    original: Execute,
+) {
+    // SAFETY: the thread's frames are kept only while it is in this call.
+    let paused = unsafe { Paused::new() };
+    execute::execute(Execution { op, results, count, status, library, original }, &paused);
+}
+
+impl Execution<'_> {
+    /// # Safety
+    /// The arguments are those that c_api.h lists. Any beyond a function's own are left unread.
+    #[inline]
+    unsafe fn call(&self, helper: Helper, [a, b, c]: [usize; 3]) -> Option<usize> {
+        // SAFETY: the caller's contract.
+        unsafe {
+            Some(self
+                .library
+                .helper::<unsafe extern "C" fn(usize, usize, usize) -> usize>(helper)?(
+                a, b, c
+            ))
+        }
+    }
+}
+
+impl EagerOp for Execution<'_> {
+    #[inline]
+    fn name(&self) -> Option<&CStr> {
+        // SAFETY: the op and status are TensorFlow's, and the name lives until the op runs.
+        unsafe {
+            let name =
+                self.call(Helper::OpName, [self.op, self.status, 0]).filter(|&at| at != 0)?;
+            Some(CStr::from_ptr(name as _))
+        }
+    }
+
+    fn input_count(&self) -> Option<usize> {
+        // SAFETY: the op and status are TensorFlow's.
+        (unsafe { self.call(Helper::InputCount, [self.op, self.status, 0]) }? as c_int)
+            .try_into()
+            .ok()
+    }
+
+    fn input(&self, index: usize) -> Option<Handle> {
+        (index < self.input_count()?).then_some(())?;
+        // SAFETY: as above, and the op has this input.
+        unsafe { self.call(Helper::Input, [self.op, index, self.status]) }
+            .filter(|&at| at != 0)
+            .map(Handle)
+    }
+
+    fn input_type(&self, index: usize) -> Option<c_int> {
+        // SAFETY: the handle is one of the op's.
+        unsafe { self.call(Helper::HandleType, [self.input(index)?.0, 0, 0]) }
+            .map(|dtype| dtype as c_int)
+    }
+
+    fn first_word(&self, index: usize) -> Option<i64> {
+        // SAFETY: as above, and the tensor is deleted once.
+        unsafe {
+            let tensor = self
+                .call(Helper::Resolve, [self.input(index)?.0, self.status, 0])
+                .filter(|&at| at != 0)?;
+            let word = self.call(Helper::TensorData, [tensor, 0, 0]).and_then(memory::try_read);
+            self.call(Helper::DeleteTensor, [tensor, 0, 0]);
+            word.map(i64::from_ne_bytes)
+        }
+    }
+
+    #[inline]
+    fn run(&mut self) {
+        // SAFETY: these are the arguments that TensorFlow passed.
+        unsafe { (self.original)(self.op, self.results, self.count, self.status) }
+    }
+
+    fn has_succeeded(&self) -> bool {
+        // SAFETY: the status is TensorFlow's.
+        unsafe { self.call(Helper::StatusCode, [self.status, 0, 0]) }.map(|code| code as c_int)
+            == Some(0)
+    }
+
+    fn first_result(&self) -> Option<Handle> {
+        // SAFETY: the caller has room for this many results.
+        unsafe { (*self.count > 0).then(|| Handle(*self.results)) }
+    }
+}
