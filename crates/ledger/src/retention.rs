@@ -16,23 +16,36 @@ pub struct Retention {
     /// `other_bytes` after the imports. The libraries' data stays, whatever later readings suggest.
     settled_other_bytes: i64,
     free_bytes: i64,
+    /// What the last answer left unexplained.
+    unexplained_bytes: i64,
 }
 
 impl Retention {
+    /// What a process starts with, as a forked child does with its parent's, is not the allocator's.
+    pub fn new(surplus_bytes: i64) -> Self {
+        let (other_bytes, unexplained_bytes) = (surplus_bytes, surplus_bytes);
+        Self { other_bytes, settled_other_bytes: other_bytes, free_bytes: 0, unexplained_bytes }
+    }
+
     pub fn needs_free_bytes(&self, surplus_bytes: i64) -> bool {
         surplus_bytes - self.other_bytes > self.bound_bytes()
     }
 
+    /// After the imports, it takes two answers to show that memory is not the allocator's. One may fall between the
+    /// release of a large block and the kernel's taking of its pages.
     pub fn set_free_bytes(&mut self, free_bytes: u64, surplus_bytes: i64) {
         self.free_bytes = free_bytes as i64;
-        self.other_bytes = self.other_bytes.max(surplus_bytes - self.free_bytes);
+        let before_bytes =
+            std::mem::replace(&mut self.unexplained_bytes, surplus_bytes - self.free_bytes);
+        self.other_bytes = self.other_bytes.max(before_bytes.min(self.unexplained_bytes));
     }
 
     /// What the allocator keeps, and what is resident for some other reason.
     pub fn split(&mut self, surplus_bytes: i64, is_warm_up: bool) -> [u64; 2] {
         if is_warm_up {
-            self.other_bytes = self.other_bytes.min(surplus_bytes);
-            self.settled_other_bytes = self.other_bytes;
+            self.other_bytes = self.other_bytes.max(self.unexplained_bytes).min(surplus_bytes);
+            (self.settled_other_bytes, self.unexplained_bytes) =
+                (self.other_bytes, self.other_bytes);
         }
         self.other_bytes = self.other_bytes.min(surplus_bytes.max(self.settled_other_bytes));
         let kept_bytes = (surplus_bytes - self.other_bytes).clamp(0, self.bound_bytes());
@@ -64,5 +77,12 @@ mod tests {
         assert_eq!(read(0, 1000, false), 0, "a large block that is not touched yet");
         assert_eq!(read(125, 1000, false), 5, "after a trim");
         assert!(questions < 25, "{questions}");
+    }
+
+    #[test]
+    fn one_answer_during_a_large_release_does_not_disown_what_the_allocator_keeps() {
+        let mut retention = Retention::new(0);
+        retention.set_free_bytes(100 << 20, 800 << 20);
+        assert_eq!(retention.split(100 << 20, false), [100 << 20, 0]);
     }
 }

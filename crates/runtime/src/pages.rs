@@ -32,6 +32,7 @@ pub fn start_in_child(child: &Child) {
     SCANS.start_afresh(child, Scans::NONE);
 }
 
+/// `None` if it was not due.
 pub fn scan_if_due(inside: &ReentrancyGuard, anonymous_bytes: u64) -> Option<()> {
     let (began_ns, blocks) = tracker::with(inside, |tracker| {
         let (now_ns, mut scans) = (tracker.now_ns(), SCANS.lock()?);

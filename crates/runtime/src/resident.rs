@@ -34,12 +34,27 @@ pub enum Reader {
     },
 }
 
-#[derive(Default)]
 struct History {
     retention: Retention,
     /// When the program was last known to be at work, and the processor time that it had used.
-    busy: Option<(u64, u64)>,
+    busy_ns: u64,
+    processor_ns: u64,
     next_question_ns: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Reading {
+    resident: Resident,
+    /// Anonymous memory less what is in use.
+    surplus_bytes: i64,
+}
+
+#[derive(Clone, Copy)]
+struct Answer {
+    free_bytes: u64,
+    /// The lower of the surpluses before and after it.
+    surplus_bytes: i64,
+    cost_ns: u64,
 }
 
 pub fn start_in_child(child: &Child) {
@@ -49,42 +64,46 @@ pub fn start_in_child(child: &Child) {
 #[cold]
 pub fn read(inside: &ReentrancyGuard, reader: Reader) -> Option<()> {
     tracker::with(inside, |tracker| tracker.coverage.host_tracked)?.then_some(())?;
-    let (resident, processor_ns) = (procfs::resident()?, kernel::processor_ns());
+    let mut reading = Reading::take(inside)?;
+    if pages::scan_if_due(inside, reading.resident.anonymous_bytes).is_some() {
+        reading = Reading::take(inside)?;
+    }
+    let (Reading { resident, surplus_bytes }, processor_ns) = (reading, kernel::processor_ns());
     let is_idle = reader == Reader::Service { is_busy: false };
-    pages::scan_if_due(inside, resident.anonymous_bytes);
-    let (surplus_bytes, has_rested, asked_ns) = with(inside, |tracker, history| {
-        let (now_ns, surplus_bytes) = (tracker.now_ns(), surplus_bytes(tracker, resident));
+    let (has_rested, asks) = tracker::with(inside, |tracker| {
+        let (now_ns, mut history) = (tracker.now_ns(), HISTORY.lock()?);
         tracker.expire_strides(now_ns);
         let known_bytes = tracker.accounts.levels(Space::Host).get(Gauge::Anonymous);
         let has_moved = known_bytes.abs_diff(resident.anonymous_bytes) >= CHANGE_BYTES;
+        let history = history.get_or_insert_with(|| History {
+            retention: Retention::new(surplus_bytes),
+            busy_ns: now_ns,
+            processor_ns,
+            next_question_ns: 0,
+        });
         // By the time that a hook has roused the service thread, the rest is over.
         let has_rested =
             reader != Reader::Service { is_busy: true } && history.is_rest(now_ns, processor_ns);
         (has_moved || has_rested || !is_idle).then_some(())?;
         tracker.accounts.changes += u64::from(has_moved);
-        if history.busy.is_none() {
-            // What a forked child starts with is its parent's.
-            history.retention.set_free_bytes(0, surplus_bytes);
-            history.retention.split(surplus_bytes, true);
-        }
-        if !is_idle || history.busy.is_none() {
-            history.busy = Some((now_ns, processor_ns));
+        if !is_idle {
+            (history.busy_ns, history.processor_ns) = (now_ns, processor_ns);
         }
         let asks = reader != Reader::Handler
             && history.retention.needs_free_bytes(surplus_bytes)
             && now_ns >= history.next_question_ns;
-        Some((surplus_bytes, has_rested, asks.then_some(now_ns)))
+        Some((has_rested, asks))
     })??;
-    // This takes the allocator's locks, one at a time, as `malloc` does.
-    let free_bytes = asked_ns.map(|_| allocator::free_bytes().unwrap_or(0));
-    with(inside, |tracker, history| {
-        let now_ns = tracker.now_ns();
-        if let Some((asked_ns, free_bytes)) = asked_ns.zip(free_bytes) {
-            history.retention.set_free_bytes(free_bytes, surplus_bytes);
-            history.next_question_ns = now_ns + (now_ns - asked_ns) * QUESTION_SPACING;
+    let answer = asks.then(|| ask_allocator(inside, surplus_bytes)).flatten();
+    tracker::with(inside, |tracker| {
+        let (now_ns, mut history) = (tracker.now_ns(), HISTORY.lock()?);
+        let History { retention, next_question_ns, .. } = history.as_mut()?;
+        if let Some(answer) = answer {
+            retention.set_free_bytes(answer.free_bytes, answer.surplus_bytes);
+            *next_question_ns = now_ns + answer.cost_ns * QUESTION_SPACING;
         }
-        let [kept_bytes, other_bytes] =
-            history.retention.split(surplus_bytes, tracker.is_warming_up);
+        let surplus_bytes = answer.map_or(surplus_bytes, |answer| answer.surplus_bytes);
+        let [kept_bytes, other_bytes] = retention.split(surplus_bytes, tracker.is_warming_up);
         let readings = [
             (Gauge::Anonymous, resident.anonymous_bytes),
             (Gauge::Files, resident.file_bytes),
@@ -96,32 +115,46 @@ pub fn read(inside: &ReentrancyGuard, reader: Reader) -> Option<()> {
             let usage = tracker.accounts.usage(Space::Host);
             usage.rest = Some(Rest { at_ns: now_ns, levels: usage.levels.clone() });
         }
-    })
-}
-
-fn with<T>(
-    inside: &ReentrancyGuard,
-    work: impl FnOnce(&mut Tracker, &mut History) -> T,
-) -> Option<T> {
-    tracker::with(inside, |tracker| {
-        HISTORY.with(|history| work(tracker, history.get_or_insert_default()))
+        Some(())
     })?
 }
 
-impl History {
-    fn is_rest(&self, now_ns: u64, processor_ns: u64) -> bool {
-        self.busy.is_some_and(|(then_ns, used_ns)| {
-            let gap_ns = now_ns - then_ns;
-            gap_ns >= REST_NS && processor_ns.saturating_sub(used_ns) < gap_ns / 20
+/// This takes the allocator's locks, one at a time, as `malloc` does.
+fn ask_allocator(inside: &ReentrancyGuard, surplus_bytes: i64) -> Option<Answer> {
+    let began_ns = kernel::thread_processor_ns();
+    let free_bytes = allocator::free_bytes().unwrap_or(0);
+    let cost_ns = kernel::thread_processor_ns().saturating_sub(began_ns);
+    Some(Answer {
+        free_bytes,
+        surplus_bytes: surplus_bytes.min(Reading::take(inside)?.surplus_bytes),
+        cost_ns,
+    })
+}
+
+impl Reading {
+    /// The program runs on meanwhile, so only the surplus that is certain counts.
+    fn take(inside: &ReentrancyGuard) -> Option<Self> {
+        let in_use = || tracker::with(inside, |tracker| in_use_bytes(tracker));
+        let (before_bytes, resident, after_bytes) = (in_use()?, procfs::resident()?, in_use()?);
+        Some(Self {
+            resident,
+            surplus_bytes: resident.anonymous_bytes as i64 - before_bytes.max(after_bytes),
         })
     }
 }
 
-fn surplus_bytes(tracker: &Tracker, resident: Resident) -> i64 {
+impl History {
+    fn is_rest(&self, now_ns: u64, processor_ns: u64) -> bool {
+        let gap_ns = now_ns - self.busy_ns;
+        gap_ns >= REST_NS && processor_ns.saturating_sub(self.processor_ns) < gap_ns / 20
+    }
+}
+
+fn in_use_bytes(tracker: &Tracker) -> i64 {
     let in_use = |space| {
         let levels = tracker.accounts.levels(space);
         (levels.get(Gauge::Live) + levels.used_free_in_slabs()) as i64
             - levels.get(Gauge::Untouched) as i64
     };
-    resident.anonymous_bytes as i64 - in_use(Space::Host) - in_use(Space::Pinned)
+    in_use(Space::Host) + in_use(Space::Pinned)
 }
