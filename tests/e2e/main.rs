@@ -17,6 +17,7 @@ mod hazards;
 mod healthy;
 mod heap;
 mod host_limit;
+mod injection;
 mod install;
 mod kill;
 mod live;

@@ -86,6 +86,17 @@ pub fn are_on() -> bool {
     config::get().is_some_and(|config| config.settings.limits_device())
 }
 
+/// A limit that cannot count refuses, and says why once.
+#[cold]
+pub(crate) fn refuse_blindly<T>() -> Option<T> {
+    static SAID: AtomicBool = AtomicBool::new(false);
+    if !SAID.swap(true, Relaxed) {
+        let _inside = ReentrancyGuard::again();
+        config::warn("a request is refused, since gpumem cannot count it against the limit");
+    }
+    None
+}
+
 /// The space whose limit covers this one.
 pub fn capped_space(space: Space) -> Space {
     match space {

@@ -12,8 +12,8 @@ use gpumem_sys::{allocator, signal};
 use gpumem_tracker::supervisor::{self, Context};
 use gpumem_tracker::{self as tracker, Request, Tracker};
 
-use crate::heap;
 use crate::host_limit::{self, Purpose, mappings as table};
+use crate::{heap, limits};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Backing {
@@ -41,6 +41,12 @@ pub fn map(
     backing: Backing,
     call: impl FnOnce() -> Option<usize>,
 ) -> Option<usize> {
+    if backing != Backing::File
+        && host_limit::is_on()
+        && ReentrancyGuard::enter().is_some_and(|inside| table::is_full(&inside))
+    {
+        return refuse_blindly();
+    }
     let replaced = fixed.map_or(0..0, |start| pages(start, bytes));
     let admission = Admission::of(if backing == Backing::Memory { bytes } else { 0 }, replaced)?;
     let start = call()?;
@@ -65,6 +71,13 @@ pub fn unmap(start: usize, bytes: usize, call: impl FnOnce() -> Option<()>) -> O
 pub fn make_writable(start: usize, bytes: usize, call: impl FnOnce() -> Option<()>) -> Option<()> {
     // A handler that commits pages as they fault may have a stack too small to unwind on.
     let inside = (!signal::is_on_alternate_stack()).then(ReentrancyGuard::enter).flatten();
+    if inside
+        .as_ref()
+        .is_some_and(|own| table::is_full(own) && table::has_reserved(own, pages(start, bytes)))
+    {
+        drop(inside);
+        return refuse_blindly();
+    }
     let ranges =
         inside.map(|inside| table::reserved_in(&inside, pages(start, bytes))).unwrap_or_default();
     let added_bytes: u64 = ranges.iter().map(|range| range.end - range.start).sum();
@@ -148,6 +161,11 @@ impl Drop for Admission {
 /// stack to tell them by, any may be one, except beside glibc's, which no hook sees.
 fn is_programs_without_stack() -> bool {
     allocator::is_glibcs_alone()
+}
+
+fn refuse_blindly<T>() -> Option<T> {
+    kernel::set_errno(libc::ENOMEM);
+    limits::refuse_blindly()
 }
 
 fn pages(start: usize, bytes: usize) -> Range<u64> {

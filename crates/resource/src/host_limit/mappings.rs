@@ -37,6 +37,16 @@ pub(super) fn start_in_child(child: &Child) {
     RANGES.start_afresh(child, None);
 }
 
+/// Whether there is a limit, and it could not list another mapping.
+pub fn is_full(_: &ReentrancyGuard) -> bool {
+    super::is_on() && !own_heap::can_grow()
+}
+
+pub fn has_reserved(_: &ReentrancyGuard, range: Range<u64>) -> bool {
+    RANGES.with(|own| own.as_ref().is_some_and(|own| own.reserved.bytes_in(range) > 0))
+        == Some(true)
+}
+
 pub fn counted_bytes_in(inside: &ReentrancyGuard, range: Range<u64>) -> u64 {
     change(inside, 0, |own| own.counted.bytes_in(range)).unwrap_or(0)
 }

@@ -71,7 +71,7 @@ pub fn admit_tensor(address: usize, bytes: usize) -> bool {
     if owed_bytes != 0 {
         super::count(owed_bytes);
     }
-    is_listed.is_some()
+    is_listed.or_else(crate::limits::refuse_blindly).is_some()
 }
 
 pub fn release_tensor(address: usize) {

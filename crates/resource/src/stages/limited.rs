@@ -4,9 +4,6 @@ use gpumem_cuda::{Demand, Rearrangement, Release, Request};
 use gpumem_ledger::{Change, Placement, Released};
 use gpumem_record::Space;
 use gpumem_sys::own_heap;
-use gpumem_sys::thread::ReentrancyGuard;
-use gpumem_tracker::config;
-use parking_lot::Once;
 
 use super::{Allocation, Error, Resource, Served};
 use crate::limits::{self, Admissions, Counters, LIMITS, Limits, Policy, capped_space};
@@ -35,7 +32,7 @@ impl<R: Resource> Limited<'_, R> {
                 let fits = counters.admit(demand.space, bytes);
                 Some(fits.then(|| counters.held.reserved_bytes(demand.space) + bytes))
             });
-            verdict.flatten().unwrap_or_else(refuse_blindly)
+            verdict.flatten().unwrap_or_else(limits::refuse_blindly)
         };
         // Another thread's block counts twice until its pool has been read, which ends its turn.
         let after_trim = || {
@@ -163,16 +160,6 @@ fn around<Before, T>(
         });
     }
     outcome
-}
-
-/// A limit that cannot count refuses, and says why once.
-fn refuse_blindly() -> Option<u64> {
-    static SAID: Once = Once::new();
-    let _inside = ReentrancyGuard::again();
-    SAID.call_once(|| {
-        config::warn("a request is refused, since gpumem cannot count it against the limit")
-    });
-    None
 }
 
 #[cfg(test)]
