@@ -24,7 +24,7 @@ test: simulator $(TENSORFLOW)/ready .venvs/readers/ready
 	cargo test --workspace --locked
 
 test-matrix: simulator $(TENSORFLOW)/ready $(OLDER_TENSORFLOWS)
-	cargo test --locked --test e2e -- --ignored --nocapture --skip soak::
+	cargo test --locked --test e2e -- --ignored --nocapture --skip soak:: --skip injection::
 
 accuracy: simulator .venvs/corpus/ready
 	$(RELEASE)/gpumem-corpus --python .venvs/corpus/bin/python $(CORPUS_FLAGS)
@@ -33,11 +33,11 @@ soak: simulator $(TENSORFLOW)/ready .venvs/soak/ready .venvs/glibc/ready
 	FUZZ_ROUNDS=5000 CARGO_PROFILE_DEV_OPT_LEVEL=1 cargo test --locked -p gpumem-export -p gpumem-settings --test fuzz
 	TEST_GLIBC=$(abspath .venvs/glibc/usr/lib/x86_64-linux-gnu) \
 		cargo test --locked --test e2e -- hazards:: heap:: kill:: cuda:: pool:: host_limit::
-	cargo test --locked --test e2e -- --ignored --nocapture --test-threads 1 soak::
+	cargo test --locked --test e2e -- --ignored --nocapture --test-threads 1 soak:: injection::
 
 lint: .venvs/lint/ready
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --locked -- --deny warnings
+	cargo clippy --workspace --all-targets --all-features --locked -- --deny warnings
 	.venvs/lint/bin/ruff check
 	.venvs/lint/bin/ruff format --check
 	.venvs/lint/bin/mypy
@@ -46,6 +46,7 @@ bench: simulator .venvs/bench/ready .venvs/readers/ready
 	for name in overhead calls switched trim reports; do \
 		.venvs/bench/bin/python benches/$$name.py $(RELEASE)/libgpumem.so || exit; \
 	done
+	cargo bench --locked -p gpumem-stacks --features framehop --bench unwinders
 
 bench-pool: simulator $(TENSORFLOW)/ready
 	benches/pool/run $(RELEASE) $(TENSORFLOW) $(wildcard $(TRACES)/*/)

@@ -126,3 +126,9 @@ fn loading_and_compiling_kernels_is_not_growth() {
     assert!(number(&outcome.space("host")["peak_live_bytes"]) > 16 * MIB, "{}", outcome.stderr);
     assert!(outcome.stderr.contains("Left out: 1 compiler process"), "{}", outcome.stderr);
 }
+
+#[test]
+fn a_device_calls_stack_goes_on_through_a_signal_frame() {
+    let record = Job::cuda("odd_frames.c").run().json().to_string();
+    assert!(record.contains("outside_the_handler"), "{record}");
+}

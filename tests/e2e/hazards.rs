@@ -24,6 +24,15 @@ fn a_free_that_races_with_reuse_of_its_address_loses_nothing() {
 }
 
 #[test]
+fn events_in_many_threads_buffers_are_entered_once_and_in_order() {
+    let record = Job::c("buffered_events.c", &[]).exact().run().records().remove(0);
+    let site = record.callsites.iter().find(|site| site.totals.total_blocks == 160_000.0).unwrap();
+    assert_eq!(site.totals.live_bytes, 300);
+    // Each thread has one block in hand, and the slot has another.
+    assert!(site.totals.peak_bytes <= 81 * 300, "{}", site.totals.peak_bytes);
+}
+
+#[test]
 fn hooks_work_on_odd_stacks() {
     Job::c("odd_stacks.c", &[]).exact().run().assert_findings(&[
         ("in_destructor", "host", 1001),

@@ -111,11 +111,13 @@ fn the_device_limit_holds_after_gpumem_was_refused_memory() {
 }
 
 #[test]
-fn a_member_says_once_that_its_groups_file_is_gone() {
-    let job = python("delete_group_file").env("GPUMEM_HOST_LIMIT", "1G");
-    let name = job.folder().to_owned();
-    let outcome = job.env("GPUMEM_GROUP", name).run();
-    assert_eq!(outcome.stderr.matches("GPUMEM_GROUP was deleted").count(), 1, "{}", outcome.stderr);
+fn a_member_says_once_that_its_groups_file_is_gone_or_cut_short() {
+    for way in ["delete_group_file", "truncate_group_file"] {
+        let job = python(way).env("GPUMEM_HOST_LIMIT", "1G");
+        let name = job.folder().to_owned();
+        let said = job.env("GPUMEM_GROUP", name).run().stderr;
+        assert_eq!(said.matches("GPUMEM_GROUP was deleted or damaged").count(), 1, "{said}");
+    }
 }
 
 #[test]

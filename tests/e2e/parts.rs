@@ -46,7 +46,9 @@ fn without_this_processs_own_figure_it_is_only_a_note() {
 #[test]
 fn a_pool_that_keeps_its_peak_is_retained() {
     let top = Job::cuda("idle_pool.c").run().assert_blames("retained", "600 * MIB");
-    assert_eq!((&top["part"], number(&top["bytes"])), (&"free_in_pool".into(), 607 * MIB));
+    assert_eq!(top["part"], "free_in_pool");
+    // The last period may begin after the last small block was taken.
+    assert!([607 * MIB, 608 * MIB].contains(&number(&top["bytes"])), "{top}");
 }
 
 #[test]

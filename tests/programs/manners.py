@@ -80,13 +80,19 @@ def cap_after_a_shortage():
     print(64 * granted)
 
 
-def delete_group_file():
+def delete_group_file(damage=lambda path: None):
     bytearray(1 << 20)
     with open("/proc/self/maps") as maps:
-        os.unlink(next(line.split()[5] for line in maps if "/gpumem1-" in line))
+        path = next(line.split()[5] for line in maps if "/gpumem1-" in line)
+    damage(path)
+    os.unlink(path)
     for _ in range(20):
         time.sleep(0.01)
         bytearray(1 << 20)
+
+
+def truncate_group_file():
+    delete_group_file(lambda path: os.truncate(path, 0))
 
 
 def many_workers():
