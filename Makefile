@@ -27,6 +27,7 @@ test-matrix: simulator $(TENSORFLOW)/ready $(OLDER_TENSORFLOWS)
 	cargo test --locked --test e2e -- --ignored --nocapture --skip soak:: --skip injection::
 
 accuracy: simulator .venvs/corpus/ready
+	cargo build --release --locked --workspace
 	$(RELEASE)/gpumem-corpus --python .venvs/corpus/bin/python $(CORPUS_FLAGS)
 
 soak: simulator $(TENSORFLOW)/ready .venvs/soak/ready .venvs/glibc/ready
@@ -58,7 +59,7 @@ gpu-check: gpu-bundle
 	$(RELEASE)/gpu-check/run
 
 simulator:
-	cargo build --release --locked --workspace
+	cargo build --release --locked --workspace --exclude gpumem-corpus
 	scripts/install-simulator $(RELEASE)
 
 .venvs/glibc/ready:

@@ -244,8 +244,10 @@ mod tests {
 
     #[test]
     fn nearly_every_leak_is_found_and_nearly_nothing_else() {
-        let table = score(0..640);
-        let (all, text) = (table.all, table.to_text(true));
+        let halves = [0..320, 320..640].map(|seeds| std::thread::spawn(|| score(seeds)));
+        let [first, second] = halves.map(|half| half.join().unwrap());
+        let (mut all, text) = (first.all, first.to_text(true) + &second.to_text(true));
+        all.add(second.all);
         assert!(all.leaks >= 300 && 100 * all.right_line >= 98 * all.leaks, "{text}");
         assert!(all.healthy >= 300 && 100 * all.false_alarms <= all.healthy, "{text}");
         assert_eq!(all.wrong_advice, 0, "{text}");

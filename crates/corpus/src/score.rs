@@ -91,7 +91,7 @@ impl Counts {
         }
     }
 
-    fn add(&mut self, other: Self) {
+    pub fn add(&mut self, other: Self) {
         self.leaks += other.leaks;
         self.found += other.found;
         self.right_line += other.right_line;
