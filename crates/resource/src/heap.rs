@@ -38,7 +38,7 @@ pub fn offer(address: usize, bytes: usize, alignment: usize, old: Option<Charge>
 
 #[inline(always)]
 fn record(address: usize, bytes: usize, alignment: usize, weight: Weight, old: Option<Charge>) {
-    let Some(inside) = ReentrancyGuard::enter() else { return };
+    let Some(inside) = ReentrancyGuard::enter_cancellable() else { return };
     let kind = if is_slab(bytes, alignment) { Kind::Slab } else { Kind::Block };
     let wants_service = if kind == Kind::Block && old.is_none() {
         buffers::add(
@@ -48,7 +48,7 @@ fn record(address: usize, bytes: usize, alignment: usize, weight: Weight, old: O
             weight,
         )
     } else {
-        let wants_service = tracker::with_stack(&inside, |tracker, stack| {
+        let wants_service = tracker::with_stack(&ReentrancyGuard::again(), |tracker, stack| {
             let charge = tracker.charge(Request { space: Space::Host, kind, stack }, weight, old);
             tracker.add_block(address, charge);
             if kind == Kind::Slab {
@@ -67,7 +67,7 @@ fn record(address: usize, bytes: usize, alignment: usize, weight: Weight, old: O
 /// Called before a block that may be in the ledger is freed.
 #[inline]
 pub fn release(address: usize) {
-    let Some(inside) = ReentrancyGuard::enter() else { return };
+    let Some(inside) = ReentrancyGuard::enter_cancellable() else { return };
     supervisor::poll(&inside, Context::Hook);
     if buffers::free_block(&inside, address as u64) {
         supervisor::start_service_if_safe(&inside);

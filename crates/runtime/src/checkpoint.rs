@@ -158,7 +158,7 @@ fn write(inside: &ReentrancyGuard, may_report: bool) -> Option<bool> {
     let (membership, known_role, began_ns, owes_report) = with(inside, |tracker, saving| {
         let (now_ns, footprint) = (tracker.now_ns(), footprint_bytes(tracker));
         (saving.saved_ns, saving.saved_changes) = (now_ns, tracker.accounts.changes);
-        tracker.saved_bytes = tracker.all_live_bytes();
+        tracker.mark_served();
         (saving.saved_peak_bytes, saving.owes_record) =
             (saving.saved_peak_bytes.max(footprint), false);
         let owes_report =

@@ -68,7 +68,7 @@ fn main() {
         std::iter::from_fn(|| frames.next().ok()?).map(black_box).count()
     };
     let mut ours = || {
-        let mut stack = NativeStack::EMPTY;
+        let mut stack = NativeStack::default();
         common::capture(&inside, &mut stack);
         black_box(&stack).frames().len()
     };

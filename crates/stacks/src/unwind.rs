@@ -24,9 +24,14 @@ pub struct NativeStack {
     is_cut_short: bool,
 }
 
-impl NativeStack {
-    pub const EMPTY: Self = Self { frames: ArrayVec::new_const(), is_cut_short: false };
+impl Default for NativeStack {
+    #[inline(always)]
+    fn default() -> Self {
+        Self { frames: ArrayVec::new(), is_cut_short: false }
+    }
+}
 
+impl NativeStack {
     /// Fills an empty stack, which is too large to be moved cheaply. `describe` is asked about
     /// addresses that are not cached.
     #[inline(always)]
@@ -82,7 +87,7 @@ impl NativeStack {
     #[inline]
     pub fn complete(&mut self, mut describe: impl FnMut(usize) -> Option<(Rule, NativeFrame)>) {
         if self.is_cut_short {
-            let mut whole = Self::EMPTY;
+            let mut whole = Self::default();
             gpumem_sys::stack::trace(|instruction| {
                 look_up(instruction, &mut describe).is_some_and(|[rule, frame]| {
                     whole.push(&Step { stack: 0, instruction, frame });

@@ -12,7 +12,7 @@ fn every_stack_is_libgccs() {
     for _ in 0..500 {
         let depth = random.u32(0..12);
         let (ours, theirs) = common::under(depth, random.u64(..), &mut || {
-            let (mut stack, mut theirs) = (NativeStack::EMPTY, Vec::new());
+            let (mut stack, mut theirs) = (NativeStack::default(), Vec::new());
             common::capture(&inside, &mut stack);
             gpumem_sys::stack::trace(|address| {
                 theirs.extend(address.checked_sub(1).map(|call| call as u64));

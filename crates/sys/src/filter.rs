@@ -52,11 +52,14 @@ pub fn start_in_child(child: &Child) {
     LOCKS.iter().for_each(|lock| lock.take_over(child));
 }
 
-#[inline]
+#[inline(always)]
 fn change(address: usize, to: impl FnOnce(u8) -> u8) {
-    if HOLDS_ALL.load(Relaxed) {
-        return;
+    if !HOLDS_ALL.load(Relaxed) {
+        change_count(address, to);
     }
+}
+
+fn change_count(address: usize, to: impl FnOnce(u8) -> u8) {
     let slot = (mixed(address) >> 4) as usize % SLOTS;
     let _guard = LOCKS[slot / 64 % SHARDS].lock();
     let (count, word, bit) = (to(COUNTS[slot].load(Relaxed)), &BITS[slot / 64], slot % 64);

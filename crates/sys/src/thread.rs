@@ -142,8 +142,20 @@ impl ReentrancyGuard {
         (!current().is_inside()).then(Self::again)
     }
 
-    /// For a call that only gpumem can answer. If the thread is inside already, it was gpumem that
-    /// called TensorFlow, which it does with no lock held.
+    /// A cheaper [`ReentrancyGuard::enter`], under which the thread can still be cancelled. Whatever
+    /// might read or write a file takes [`ReentrancyGuard::again`] first.
+    #[inline]
+    pub fn enter_cancellable() -> Option<Self> {
+        let thread = current();
+        (!thread.inside.replace(true)).then(|| Self {
+            thread,
+            errno: kernel::errno(),
+            cancel_state: None,
+            was_inside: false,
+        })
+    }
+
+    /// For code that must run whether or not the thread is inside already.
     #[inline]
     pub fn again() -> Self {
         let thread = current();

@@ -8,7 +8,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use gpumem_record::NativeFrame;
 use gpumem_stacks::NativeStack;
+use gpumem_sys::arch::Rule;
 use gpumem_sys::fork::{self, Child};
 use gpumem_sys::lock::Lock;
 use gpumem_sys::thread::{self, ReentrancyGuard};
@@ -87,7 +89,7 @@ pub fn try_briefly<T>(work: impl FnOnce(&mut Tracker) -> Option<T>) -> Option<T>
 #[inline(always)]
 pub fn unwind(inside: &ReentrancyGuard, stack: &mut NativeStack) -> Option<()> {
     (fork::is_claimed() && !is_stopped()).then_some(())?;
-    stack.capture(inside, |address| with(inside, |tracker| tracker.modules.describe(address)));
+    stack.capture(inside, describe);
     Some(())
 }
 
@@ -97,7 +99,7 @@ pub fn with_stack<T>(
     inside: &ReentrancyGuard,
     work: impl FnOnce(&mut Tracker, &NativeStack) -> T,
 ) -> Option<T> {
-    let mut stack = NativeStack::EMPTY;
+    let mut stack = NativeStack::default();
     unwind(inside, &mut stack)?;
     with(inside, |tracker| work(tracker, &stack))
 }
@@ -108,8 +110,13 @@ pub fn with_whole_stack<T>(
     inside: &ReentrancyGuard,
     work: impl FnOnce(&mut Tracker, &NativeStack) -> T,
 ) -> Option<T> {
-    let mut stack = NativeStack::EMPTY;
+    let mut stack = NativeStack::default();
     unwind(inside, &mut stack)?;
-    stack.complete(|address| with(inside, |tracker| tracker.modules.describe(address)));
+    stack.complete(describe);
     with(inside, |tracker| work(tracker, &stack))
+}
+
+#[cold]
+fn describe(address: usize) -> Option<(Rule, NativeFrame)> {
+    with(&ReentrancyGuard::again(), |tracker| tracker.modules.describe(address))
 }

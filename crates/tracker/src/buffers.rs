@@ -83,10 +83,10 @@ pub(crate) fn depend_on(calls: &Calls) -> bool {
 }
 
 /// Notes a sampled heap block or carved tensor. Like its siblings, it returns whether the service
-/// thread should be started.
+/// thread should be started. They may be called under a cancellable guard.
 #[inline(always)]
 pub fn add(inside: &ReentrancyGuard, address: u64, source: Source, weight: Weight) -> bool {
-    let mut stack = NativeStack::EMPTY;
+    let mut stack = NativeStack::default();
     let Some(config) = crate::unwind(inside, &mut stack).and(config::get()) else { return false };
     if let Source::Heap { .. } = source {
         filter::add(address as usize);
@@ -129,7 +129,7 @@ pub fn free_tensor(inside: &ReentrancyGuard, address: u64) -> bool {
 
 #[inline(always)]
 fn note_or_enter(
-    inside: &ReentrancyGuard,
+    _: &ReentrancyGuard,
     address: u64,
     describe: impl FnOnce(&mut Buffer) -> Option<Action>,
     enter: impl FnOnce(&mut Tracker),
@@ -140,7 +140,7 @@ fn note_or_enter(
     {
         return false;
     }
-    let wants_service = crate::with(inside, |tracker| {
+    let wants_service = crate::with(&ReentrancyGuard::again(), |tracker| {
         enter(tracker);
         if may_note {
             BUFFERS[own_index()].with(|buffer| {

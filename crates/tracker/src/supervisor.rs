@@ -41,13 +41,13 @@ fn get() -> Option<&'static dyn Supervisor> {
 
 /// Hooks call this off their fast path, holding no lock. It usually only reads a clock.
 #[inline]
-pub fn poll(inside: &ReentrancyGuard, context: Context) {
+pub fn poll(_: &ReentrancyGuard, context: Context) {
     let (now_ns, last_ns) = (kernel::coarse_clock_ns(), LAST_POLL_NS.load(Relaxed));
     if now_ns.saturating_sub(last_ns) >= POLL_EVERY_NS
         && LAST_POLL_NS.compare_exchange(last_ns, now_ns, Relaxed, Relaxed).is_ok()
         && let Some(supervisor) = get()
     {
-        supervisor.poll(inside, context);
+        supervisor.poll(&ReentrancyGuard::again(), context);
     }
 }
 
@@ -60,7 +60,8 @@ pub fn start_service(inside: &ReentrancyGuard) {
 /// that hook. They may hold a lock that starting a thread needs.
 #[cold]
 #[inline(never)]
-pub fn start_service_if_safe(inside: &ReentrancyGuard) {
+pub fn start_service_if_safe(_: &ReentrancyGuard) {
+    let inside = &ReentrancyGuard::again();
     let is_safe = |tracker: &mut Tracker, stack: &NativeStack| {
         stack.frames().first().is_some_and(|frame| !tracker.modules.is_libcs(frame))
     };

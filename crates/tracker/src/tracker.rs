@@ -26,6 +26,8 @@ const SMALL_CHANGES: u64 = 1000;
 /// A smaller change, or a smaller process, gets no service thread.
 const CHANGE_BYTES: u64 = 1 << 20;
 const SMALLEST_SERVED_BYTES: u64 = 8 << 20;
+/// Any process gets one for this many events, which its threads would otherwise enter under one lock.
+const BUSY_CHANGES: u64 = 50_000;
 
 pub struct Tracker {
     pub accounts: Accounts,
@@ -46,8 +48,7 @@ pub struct Tracker {
     pub rank: Option<Rank>,
     /// Whether the last allocation was made by an import.
     pub is_warming_up: bool,
-    /// The live bytes when the record was last saved, or the service thread last declined to start.
-    pub saved_bytes: u64,
+
     /// From these live bytes on, the service thread is wanted even while nothing changes.
     pub serve_from_bytes: u64,
     pub(crate) heap: HeapBlocks,
@@ -56,6 +57,9 @@ pub struct Tracker {
     pub(crate) scratch: Option<Box<(Batch, PythonStack)>>,
     /// When the last allocation was entered.
     pub(crate) charged_ns: u64,
+    /// The live bytes and the count of changes at [`Tracker::mark_served`].
+    served_bytes: u64,
+    served_changes: u64,
     latest_ns: Cell<u64>,
     started_ns: u64,
     started_unix_ns: u64,
@@ -89,7 +93,8 @@ impl Tracker {
             failures: Failures::default(),
             rank: config.rank.clone(),
             is_warming_up: false,
-            saved_bytes: 0,
+            served_bytes: 0,
+            served_changes: 0,
             serve_from_bytes: u64::MAX,
             heap: HeapBlocks::default(),
             churn: settings.thins_churn.then(|| Churn::new(&STRIDES)),
@@ -121,16 +126,22 @@ impl Tracker {
     pub fn wants_service(&self) -> bool {
         !buffers::is_served() && self.membership.counts() && {
             let bytes = self.all_live_bytes();
-            let is_large = bytes.max(self.saved_bytes) >= SMALLEST_SERVED_BYTES;
+            let is_large = bytes.max(self.served_bytes) >= SMALLEST_SERVED_BYTES;
             bytes >= self.serve_from_bytes
+                || self.accounts.changes - self.served_changes >= BUSY_CHANGES
                 || (is_large || self.coverage.cuda_seen) && self.has_changed()
         }
+    }
+
+    /// The record has been saved, or the service thread has no more to do for what has happened so far.
+    pub fn mark_served(&mut self) {
+        (self.served_bytes, self.served_changes) = (self.all_live_bytes(), self.accounts.changes);
     }
 
     /// Whether the live bytes are far from those of the saved record.
     #[inline]
     pub fn has_changed(&self) -> bool {
-        self.all_live_bytes().abs_diff(self.saved_bytes) >= CHANGE_BYTES
+        self.all_live_bytes().abs_diff(self.served_bytes) >= CHANGE_BYTES
     }
 
     #[inline]

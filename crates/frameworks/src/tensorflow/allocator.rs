@@ -63,7 +63,7 @@ pub fn carve(allocator: &impl SlabAllocator, bytes: usize, is_needed: bool) -> u
 /// Called before the allocator has the tensor, and may give it to another thread.
 #[inline]
 pub fn uncarve(address: usize) {
-    if let Some(inside) = ReentrancyGuard::enter() {
+    if let Some(inside) = ReentrancyGuard::enter_cancellable() {
         buffers::free_tensor(&inside, address as u64);
     }
     if host_limit::is_on() {
@@ -98,8 +98,10 @@ fn offer(allocator: Allocator, address: usize, bytes: usize) {
 
 #[inline(never)]
 fn add(allocator: Allocator, address: usize, weight: Weight) {
-    let Some(inside) = ReentrancyGuard::enter() else { return };
-    if let Some(space) = warning::is_on().then(|| space_of(&inside, allocator)).flatten() {
+    let Some(inside) = ReentrancyGuard::enter_cancellable() else { return };
+    if let Some(inside) = warning::is_on().then(ReentrancyGuard::again)
+        && let Some(space) = space_of(&inside, allocator)
+    {
         warning::check(&inside, space, Kind::Carved, weight.block_bytes());
     }
     buffers::add(&inside, address as u64, Source::Slab(allocator), weight);

@@ -82,7 +82,8 @@ pub(crate) fn start(inside: &ReentrancyGuard) {
         buffers::set_served(false);
         // Hooks ask again only after another change.
         tracker::with(inside, |own| {
-            (own.saved_bytes, own.serve_from_bytes) = (own.all_live_bytes(), u64::MAX)
+            own.mark_served();
+            own.serve_from_bytes = u64::MAX;
         });
         IS_CLAIMED.store(false, SeqCst);
     }
@@ -174,7 +175,7 @@ fn serve(inside: &ReentrancyGuard, shares: bool) {
 
 /// Under the tracker's lock, a hook has either noted its event by now or will ask for a new thread.
 fn leave_unless_wanted(tracker: &mut Tracker) -> bool {
-    tracker.saved_bytes = tracker.all_live_bytes();
+    tracker.mark_served();
     buffers::set_served(false);
     tracker.drain();
     let is_wanted = tracker.wants_service();
