@@ -195,6 +195,9 @@ impl Callsites {
             failure.holders.retain_mut(|holder| renumber(&mut holder.callsite));
             failure.map.iter_mut().for_each(|own| own.callsite = own.callsite.and_then(new));
         }
+        for search in &mut record.searches {
+            search.callsites.retain_mut(|holder| renumber(&mut holder.callsite));
+        }
         for peak in record.spaces.values_mut().filter_map(|usage| usage.peak.as_mut()) {
             renumber(&mut peak.callsite);
         }

@@ -154,6 +154,7 @@ fn references_hold(record: &Record) -> bool {
         (record.callsites.iter().map(|site| &site.stack), record.spaces.values());
     let mut modules = stacks.flat_map(|stack| &stack.native).map(|frame| frame.module());
     let holders = record.failures.iter().flat_map(|failure| &failure.holders);
+    let holders = holders.chain(record.searches.iter().flat_map(|search| &search.callsites));
     let mut callsites = (record.failures.iter().map(|failure| failure.callsite))
         .chain(holders.map(|holder| holder.callsite))
         .chain(record.failures.iter().flat_map(|own| &own.map).filter_map(|own| own.callsite))

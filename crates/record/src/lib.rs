@@ -4,6 +4,7 @@
 mod downsample;
 pub mod format;
 mod gist;
+mod holders;
 mod identity;
 pub mod job;
 pub mod label;
@@ -19,6 +20,7 @@ mod weigh;
 
 pub use downsample::thin;
 pub use gist::{Gist, Memory, Place, Symptom};
+pub use holders::*;
 pub use identity::{Identity, host_name};
 pub use model::*;
 pub use prune::prune;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     BySource, Definition, Failure, Gist, GraphExtension, Identity, LabelId, Module, NativeFrame,
-    PythonFrame, PythonFrameId, Rank, Stack, Stage, Symbol, Tensor, Trace, Usage,
+    PythonFrame, PythonFrameId, Rank, Search, Stack, Stage, Symbol, Tensor, Trace, Usage,
 };
 
 /// The most periods that a run's axis has.
@@ -37,6 +37,9 @@ pub struct Record {
     pub suppressions: Vec<String>,
     #[serde(default)]
     pub graph_extensions: Vec<GraphExtension>,
+    /// Searches for holders, oldest first.
+    #[serde(default)]
+    pub searches: Vec<Search>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -235,11 +238,13 @@ impl Record {
     /// Every use of a Python frame.
     pub fn used_frames(&self) -> impl Iterator<Item = &PythonFrameId> {
         let in_stacks = self.callsites.iter().flat_map(|site| &site.stack.python);
+        let paths = self.searches.iter().flat_map(|search| &search.holders.paths);
         in_stacks
             .chain(self.definitions.iter().flat_map(|definition| &definition.lines))
             .chain(self.traces.iter().flat_map(|trace| &trace.line))
             .chain(self.stages.iter().flat_map(|stage| &stage.line))
             .chain(self.graph_extensions.iter().map(|extension| &extension.line))
+            .chain(paths.flat_map(|path| &path.stored_at))
     }
 }
 

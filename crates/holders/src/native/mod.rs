@@ -1,0 +1,145 @@
+//! From a Python object to the native memory that it owns.
+//!
+//! Native memory has no declared pointers, so any word may be one. A word is followed only to the
+//! start of an allocation, never into a class that merely refers to things, and only a few times in
+//! a row through memory of no known class. A tensor's data is taken from its buffer alone.
+
+mod rtti;
+
+use crate::memory::{Address, Reader, WORD, is_pointer};
+use crate::python::{Heap, Link};
+use crate::step::Step;
+use rtti::{Classes, Role};
+
+/// So many pointers are followed in a row through memory of no known class.
+const MAX_HOPS: u64 = 4;
+
+const BUFFER_REFERENCES: u64 = 8;
+const BUFFER_DATA: u64 = 16;
+/// A `Tensor` is 16 bytes of shape, a count of elements, and then the pointer to its buffer.
+const TENSOR_DTYPE_BEFORE: u64 = 11;
+const TENSOR_SHAPE_FORM_BEFORE: u64 = 9;
+const MAX_DTYPE: u8 = 64;
+const MAX_SHAPE_FORM: u8 = 2;
+const MAX_ELEMENTS: u64 = 1 << 40;
+/// The elements of string, resource and variant tensors point to more memory.
+const POINTING_DTYPES: [u8; 3] = [7, 20, 21];
+/// A `TensorHandle` has its `Tensor` within this many bytes.
+const HANDLE_BYTES: u64 = 1024;
+const SHARED_OBJECT: u64 = 16;
+
+/// glibc keeps a block's size in the word before it, with flags in the low bits.
+const CHUNK_FOLLOWS_USED: u64 = 1;
+const CHUNK_IS_MAPPED: u64 = 2;
+const CHUNK_ALIGNMENT: u64 = 16;
+const MAX_CHUNK_BYTES: u64 = 1 << 36;
+const MAX_SCANNED_BYTES: u64 = 16 << 20;
+/// A block with no pointer in so many bytes holds plain data.
+const DATA_BYTES: u64 = 16 << 10;
+
+pub(crate) struct Native {
+    classes: Classes,
+    /// Otherwise the size of a block is not known, and only eager tensors are followed.
+    heap_is_glibcs: bool,
+}
+
+impl Native {
+    pub fn new(heap_is_glibcs: bool) -> Self {
+        Self { classes: Classes::default(), heap_is_glibcs }
+    }
+
+    fn role(&mut self, reader: &mut Reader, object: Address) -> Option<Role> {
+        self.classes.of(reader, object).map(|class| class.role)
+    }
+
+    /// The data of the tensor behind a field of an `EagerTensor`, if that field is its handle.
+    pub fn eager_data(&mut self, reader: &mut Reader, handle: Address) -> Option<Link> {
+        (self.role(reader, handle)? == Role::Owner).then_some(())?;
+        let mut places = (3..HANDLE_BYTES / WORD).map(|index| handle + index * WORD);
+        let (link, _) = places.find_map(|place| self.tensor(reader, place))?;
+        let is_handle_shared = reader.int(handle + BUFFER_REFERENCES)? > 1;
+        Some(match link {
+            Link::Buffer { data, is_shared } => {
+                Link::Buffer { data, is_shared: is_shared || is_handle_shared }
+            }
+            other => other,
+        })
+    }
+
+    /// The data and dtype of the `Tensor` whose buffer pointer is at `place`, if there is one.
+    fn tensor(&mut self, reader: &mut Reader, place: Address) -> Option<(Link, u8)> {
+        let buffer = reader.pointer(place)?;
+        let dtype = reader.byte(place - TENSOR_DTYPE_BEFORE)?;
+        let is_tensor = (1..MAX_DTYPE).contains(&dtype)
+            && reader.byte(place - TENSOR_SHAPE_FORM_BEFORE)? <= MAX_SHAPE_FORM
+            && reader.word(place - WORD)? < MAX_ELEMENTS
+            && self.role(reader, buffer)? == Role::Buffer;
+        is_tensor.then_some(())?;
+        let references = reader.int(buffer + BUFFER_REFERENCES).filter(|&count| count > 0)?;
+        let data = reader.word(buffer + BUFFER_DATA)?;
+        Some((Link::Buffer { data, is_shared: references > 1 }, dtype))
+    }
+
+    /// The allocation that a pointer leads to and the step to it, if it is to be followed.
+    pub fn admit(
+        &mut self,
+        reader: &mut Reader,
+        to: Address,
+        step: Step,
+    ) -> Option<(Address, Step)> {
+        let Step::Native(hops) = step else {
+            return self.block_bytes(reader, to).map(|_| (to, step));
+        };
+        let class = self.classes.of(reader, to);
+        let start = to - class.map_or(0, |class| class.offset);
+        let role = match class.map(|class| class.role) {
+            Some(Role::SharedPointer) => self.role(reader, to + SHARED_OBJECT),
+            role => role,
+        };
+        let hops = match role {
+            Some(Role::Hub | Role::Buffer) => return None,
+            Some(Role::Owner) => 0,
+            _ => Some(hops + 1).filter(|&hops| hops <= MAX_HOPS)?,
+        };
+        self.block_bytes(reader, start).map(|_| (start, Step::Native(hops)))
+    }
+
+    /// The size of the block in use that starts at an address.
+    fn block_bytes(&self, reader: &mut Reader, start: Address) -> Option<u64> {
+        (self.heap_is_glibcs && start.is_multiple_of(CHUNK_ALIGNMENT)).then_some(())?;
+        let size_of = |header: u64| {
+            Some(header & !7).filter(|size| size % CHUNK_ALIGNMENT == 0 && *size < MAX_CHUNK_BYTES)
+        };
+        let header = reader.word(start.checked_sub(WORD)?)?;
+        let size = size_of(header).filter(|&size| size >= 2 * CHUNK_ALIGNMENT)?;
+        if header & CHUNK_IS_MAPPED != 0 {
+            return (start - 2 * WORD + size).is_multiple_of(4096).then_some(size - 2 * WORD);
+        }
+        let next = reader.word(start - WORD + size)?;
+        (next & CHUNK_FOLLOWS_USED != 0 && size_of(next)? > 0).then_some(size - WORD)
+    }
+
+    /// Adds what an admitted allocation points to.
+    pub fn links(&mut self, heap: &mut Heap, start: Address, links: &mut Vec<Link>) -> Option<()> {
+        let end = start + self.block_bytes(&mut heap.reader, start)?.min(MAX_SCANNED_BYTES);
+        let mut last_pointer = start;
+        for place in (start..end).step_by(WORD as usize) {
+            let to = heap.reader.word(place)?;
+            if !is_pointer(to) || (start..end).contains(&to) {
+                (place - last_pointer < DATA_BYTES).then_some(())?;
+                continue;
+            }
+            last_pointer = place;
+            match self.tensor(&mut heap.reader, place) {
+                Some((link @ Link::Buffer { data, .. }, dtype)) => {
+                    links.push(link);
+                    let points = POINTING_DTYPES.contains(&dtype) && is_pointer(data);
+                    links.extend(points.then_some(Link::Object(data, Step::TensorData)));
+                }
+                _ if heap.object(to).is_some() => links.push(Link::Object(to, Step::Hidden)),
+                _ => links.push(Link::Native(to)),
+            }
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,308 @@
+//! The breadth-first walk from the roots, which notes the first path to each object.
+
+use crate::memory::Address;
+use crate::native::Native;
+use crate::python::{Heap, Kind, Link, Object};
+use crate::roots::{Roots, Seed};
+use crate::step::{Field, PackedStep, Step};
+use crate::targets::{Claim, Pointer, Targets};
+use crate::visited::Visited;
+use crate::{Bounds, Map};
+
+/// Links are sorted by address in batches of this many, so that reads fall on few pages.
+const BATCH_LINKS: usize = 1 << 18;
+/// Deeper objects are all noted as children of their ancestor at this depth.
+const MAX_DEPTH: usize = 4096;
+const MAX_DEFERRED: usize = 1 << 18;
+const CHECK_EVERY: u64 = 256;
+const IS_SHARED: u32 = 1 << 31;
+
+pub(crate) type NodeId = u32;
+
+/// An object, and the step by which it was first reached. The first nodes are the roots.
+#[derive(Clone, Copy)]
+#[repr(C, packed(4))]
+pub(crate) struct Node {
+    address: Address,
+    step: PackedStep,
+    /// With [`IS_SHARED`], if something else refers to the object too.
+    parent: u32,
+}
+
+pub(crate) struct Credit {
+    pub node: NodeId,
+    pub claim: Claim,
+    /// Something other than the node refers to it too.
+    pub is_shared: bool,
+}
+
+/// What a walk leaves behind.
+#[derive(Default)]
+pub(crate) struct Paths {
+    pub nodes: Vec<Node>,
+    pub credits: Vec<Credit>,
+    /// Some links were dropped for want of room.
+    pub has_gaps: bool,
+}
+
+/// Why a walk ended before it ran out of objects.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stop {
+    Explained,
+    Bound,
+}
+
+pub(crate) struct Walk<'w, 'm> {
+    pub heap: &'w mut Heap<'m>,
+    native: &'w mut Native,
+    roots: &'w Roots,
+    bounds: &'w Bounds<'w>,
+    targets: Targets<'w>,
+    pub paths: Paths,
+    pub visited: Visited,
+    pub objects: u64,
+    /// The links that lead to the next level.
+    batch: Vec<Node>,
+    /// Temporaries and pointers into native memory, which may be stale. They wait until no named
+    /// reference is left to follow.
+    deferred: Option<Vec<Node>>,
+    users_classes: Map<Address, bool>,
+    level: usize,
+    work: u64,
+}
+
+impl Node {
+    fn new(address: Address, step: Step, parent: NodeId) -> Self {
+        Self { address, step: step.into(), parent }
+    }
+
+    pub fn address(self) -> Address {
+        self.address
+    }
+
+    pub fn step(self) -> Step {
+        self.step.into()
+    }
+
+    /// A root is its own parent.
+    pub fn parent(self) -> NodeId {
+        self.parent & !IS_SHARED
+    }
+
+    pub fn is_shared(self) -> bool {
+        self.parent & IS_SHARED != 0
+    }
+}
+
+impl<'w, 'm> Walk<'w, 'm> {
+    pub fn new(
+        heap: &'w mut Heap<'m>,
+        native: &'w mut Native,
+        roots: &'w Roots,
+        bounds: &'w Bounds<'w>,
+        targets: Targets<'w>,
+    ) -> Self {
+        let nodes = (0..roots.all.len() as u32).map(|at| Node::new(0, Step::Root(at.into()), at));
+        let mut visited = Visited::default();
+        roots.closed.iter().for_each(|&address| _ = visited.insert(address));
+        Self {
+            heap,
+            native,
+            roots,
+            bounds,
+            targets,
+            paths: Paths { nodes: nodes.collect(), ..Paths::default() },
+            visited,
+            objects: 0,
+            batch: Vec::new(),
+            deferred: Some(Vec::new()),
+            users_classes: Map::default(),
+            level: 0,
+            work: 0,
+        }
+    }
+
+    /// Follows every Python reference from the named roots, and then pointers into native memory.
+    pub fn follow_names(&mut self) -> Result<(), Stop> {
+        let roots = self.roots;
+        self.spread(&roots.users)?;
+        let users_pointers = self.deferred.as_ref().map_or(0, Vec::len);
+        self.spread(&roots.library_frames)?;
+        self.spread(&roots.library_modules)?;
+        let deferred = self.deferred.take().unwrap_or_default();
+        for pointers in <[_; 2]>::from(deferred.split_at(users_pointers)) {
+            self.batch.extend(pointers);
+            self.spread(&[])?;
+        }
+        Ok(())
+    }
+
+    /// Walks from seeds, which are in the order of their levels, until nothing new is reached.
+    pub fn spread(&mut self, mut seeds: &[Seed]) -> Result<(), Stop> {
+        let (mut expanded, mut links) = (self.paths.nodes.len(), Vec::new());
+        self.level = 0;
+        while !(seeds.is_empty() && self.batch.is_empty() && expanded == self.paths.nodes.len()) {
+            while let Some((seed, rest)) =
+                seeds.split_first().filter(|own| own.0.level <= self.level)
+            {
+                self.sow(seed)?;
+                seeds = rest;
+            }
+            self.admit_batch()?;
+            let level = expanded..self.paths.nodes.len();
+            expanded = level.end;
+            for node in level {
+                self.expand(node as NodeId, &mut links)?;
+            }
+            if self.targets.are_explained() {
+                return Err(Stop::Explained);
+            }
+            self.level += 1;
+        }
+        Ok(())
+    }
+
+    fn sow(&mut self, seed: &Seed) -> Result<(), Stop> {
+        match seed.link {
+            // A module's dict is closed to every other link.
+            Link::Object(dict, step @ Step::Namespace) => {
+                self.add(Node::new(dict, step, seed.root as NodeId)).map(drop)
+            }
+            link => self.follow(seed.root as NodeId, 0, link),
+        }
+    }
+
+    /// Counts a piece of work, and says whether a bound has been reached.
+    #[inline]
+    pub fn check_bounds(&mut self, other_bytes: usize) -> Result<(), Stop> {
+        self.work += 1;
+        let is_over = self.work.is_multiple_of(CHECK_EVERY) && {
+            let bytes = size_of_val(&self.paths.nodes[..]) + self.visited.bytes() + other_bytes;
+            bytes > self.bounds.most_bytes || (self.bounds.must_stop)()
+        };
+        if is_over { Err(Stop::Bound) } else { Ok(()) }
+    }
+
+    fn expand(&mut self, id: NodeId, links: &mut Vec<Link>) -> Result<(), Stop> {
+        self.check_bounds(0)?;
+        let (address, step) =
+            (self.paths.nodes[id as usize].address(), self.paths.nodes[id as usize].step());
+        if step.is_native() {
+            self.native.links(self.heap, address, links);
+            let hops = if let Step::Native(hops) = step { hops } else { 0 };
+            return links.drain(..).try_for_each(|link| self.follow(id, hops, link));
+        }
+        let Some(object) = self.heap.object(address) else { return Ok(()) };
+        let is_tensor = self.heap.type_of(object).kind == Kind::EagerTensor;
+        let mut next = Some(0);
+        while let Some(start) = next {
+            next = self.heap.links(object, step == Step::Namespace, start, links);
+            for link in links.drain(..) {
+                if let (Link::Native(handle), true) = (link, is_tensor)
+                    && let Some(data) = self.native.eager_data(&mut self.heap.reader, handle)
+                {
+                    self.follow(id, 0, data)?;
+                }
+                self.follow(id, 0, link)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn follow(&mut self, from: NodeId, hops: u64, link: Link) -> Result<(), Stop> {
+        match link {
+            Link::Object(to, _) if self.visited.contains(to) => {}
+            // A library's classes are reached from its modules.
+            Link::Object(class, Step::Field(Field::Class)) if !self.is_users_class(class) => {}
+            Link::Object(to, step @ Step::Temporary) => self.defer(Node::new(to, step, from)),
+            Link::Object(to, step) => self.batch.push(Node::new(to, step, from)),
+            Link::Storage(start) => self.credit(from, start, Pointer::Owning, false),
+            Link::Buffer { data, is_shared } => {
+                self.credit(from, data, Pointer::Interior, is_shared)
+            }
+            Link::Native(to) => {
+                // A field of a Python object is zeroed when it is made, so it is never stale.
+                if !self.paths.nodes[from as usize].step().is_native() {
+                    self.credit(from, to, Pointer::Bare, false);
+                }
+                self.defer(Node::new(to, Step::Native(hops), from));
+            }
+        }
+        if self.batch.len() >= BATCH_LINKS { self.admit_batch() } else { self.check_bounds(0) }
+    }
+
+    fn defer(&mut self, node: Node) {
+        match &mut self.deferred {
+            Some(deferred) if deferred.len() < MAX_DEFERRED => deferred.push(node),
+            Some(_) => self.paths.has_gaps = true,
+            None => self.batch.push(node),
+        }
+    }
+
+    fn is_users_class(&mut self, class: Address) -> bool {
+        let known = self.users_classes.entry(class);
+        *known.or_insert_with(|| self.roots.is_users_class(self.heap, class))
+    }
+
+    #[inline]
+    fn credit(&mut self, node: NodeId, address: Address, pointer: Pointer, is_shared: bool) {
+        if let Some(claim) = self.targets.claim(&mut self.heap.reader, address, pointer) {
+            self.paths.credits.push(Credit { node, claim, is_shared });
+        }
+    }
+
+    fn admit_batch(&mut self) -> Result<(), Stop> {
+        let mut batch = std::mem::take(&mut self.batch);
+        // Of two links to one object, the earlier stays first.
+        batch.sort_by_key(|node| node.address());
+        for mut node in batch.drain(..) {
+            self.check_bounds(0)?;
+            if self.level > MAX_DEPTH {
+                node.parent = self.paths.nodes[node.parent as usize].parent();
+            }
+            if node.step().is_native() {
+                self.admit_native(node)?;
+            } else if let Some(object) = self.heap.object(node.address()) {
+                self.admit_object(node, object)?;
+            }
+        }
+        self.batch = batch;
+        Ok(())
+    }
+
+    fn admit_native(&mut self, node: Node) -> Result<(), Stop> {
+        let admitted = self.native.admit(&mut self.heap.reader, node.address(), node.step());
+        if let Some((start, step)) = admitted.filter(|&(start, _)| self.visited.insert(start)) {
+            let id = self.add(Node::new(start, step, node.parent))?;
+            self.credit(id, start, Pointer::Bare, false);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn admit_object(&mut self, mut node: Node, object: Object) -> Result<(), Stop> {
+        if !self.visited.insert(object.address) {
+            return Ok(());
+        }
+        self.objects += 1;
+        let claim = self.targets.claim(&mut self.heap.reader, object.address, Pointer::Owning);
+        if claim.is_none() && self.heap.type_of(object).is_leaf {
+            return Ok(());
+        }
+        node.parent |= if object.references == Some(1) { 0 } else { IS_SHARED };
+        let node = self.add(node)?;
+        self.paths.credits.extend(claim.map(|claim| Credit { node, claim, is_shared: false }));
+        Ok(())
+    }
+
+    #[inline]
+    fn add(&mut self, node: Node) -> Result<NodeId, Stop> {
+        let nodes = &mut self.paths.nodes;
+        if nodes.len() == nodes.capacity() {
+            nodes.try_reserve_exact(nodes.len() / 4 + 1024).map_err(|_| Stop::Bound)?;
+        }
+        nodes.push(node);
+        Ok(nodes.len() as NodeId - 1)
+    }
+}
