@@ -9,6 +9,7 @@ mod report;
 mod run;
 mod source;
 mod top;
+mod why;
 
 use std::process::ExitCode;
 
@@ -41,6 +42,9 @@ enum Command {
     /// Watch a running job
     #[command(after_help = "Examples:\n  gpumem top\n  gpumem top 4182")]
     Top(top::Arguments),
+    /// Ask a running job what holds its memory
+    #[command(after_help = "Examples:\n  gpumem why\n  gpumem why 4182")]
+    Why(why::Arguments),
     /// Show what changed between two runs, line by line
     #[command(after_help = "Example:\n  gpumem diff runs/before runs/after")]
     Diff(compare::Runs),
@@ -70,6 +74,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::run(arguments),
         Command::Report(arguments) => report::report(arguments),
         Command::Top(arguments) => top::top(arguments),
+        Command::Why(arguments) => why::why(arguments),
         Command::Diff(runs) => compare::diff(&runs),
         Command::Check(arguments) => compare::check(arguments),
         Command::Doctor(arguments) => doctor::doctor(&arguments),

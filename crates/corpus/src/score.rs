@@ -7,6 +7,8 @@ use gpumem_record::store::Run;
 use gpumem_report::Report;
 use serde_json::Value;
 
+const HOLDERS_CURES: [&str; 3] = ["growing-container", "unbounded-cache", "collect-garbage"];
+
 pub enum Truth {
     /// Any of these lines is the right one, and any of these cures.
     Grows {
@@ -80,13 +82,15 @@ impl Counts {
         };
         let (is_found, is_right) =
             (verdict == "growing", cures.iter().any(|own| top["cure"] == *own));
+        // These say no more than the holder does, and holders are scored apart.
+        let is_of_holder = HOLDERS_CURES.iter().any(|own| top["cure"] == *own);
         let is_at_line = lines.iter().any(|&line| top["location"]["line"] == line);
         Self {
             leaks: 1,
             found: is_found.into(),
             right_line: (is_found && is_at_line).into(),
             right_advice: is_right.into(),
-            wrong_advice: (!top["cure"].is_null() && !is_right).into(),
+            wrong_advice: (!top["cure"].is_null() && !is_right && !is_of_holder).into(),
             ..base
         }
     }

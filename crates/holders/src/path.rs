@@ -90,6 +90,7 @@ impl Writer<'_, '_> {
             held_by: HeldBy {
                 path,
                 function,
+                is_users: is_users && !is_inside,
                 type_name,
                 length,
                 shape,

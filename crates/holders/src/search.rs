@@ -12,12 +12,14 @@ use crate::python::{Heap, Interpreter, Watch};
 use crate::roots::{GARBAGE, Root, Roots, UNNAMED};
 use crate::targets::{Block, Claim, Targets};
 use crate::tree::Tree;
-use crate::unreachable;
 use crate::walk::{NodeId, Paths, Stop, Walk};
+use crate::{Set, unreachable};
 
 const MAX_HOLDERS: usize = 10;
 /// So many more walks look for second paths to the same bytes.
 const MAX_SECOND_WALKS: usize = 4;
+/// Fewer blocks than this may be unreached only because native code is still filling them.
+const FEWEST_NATIVE_BLOCKS: usize = 3;
 
 /// A search ends at a bound, and then reports what it has.
 pub struct Bounds<'a> {
@@ -41,6 +43,8 @@ pub struct Request<'a> {
     pub still_live: &'a dyn Fn() -> Vec<bool>,
     /// A holder has at least this share of its group.
     pub least_share: f64,
+    /// Each group is what one line has gained.
+    pub is_growth: bool,
     pub bounds: Bounds<'a>,
 }
 
@@ -125,30 +129,36 @@ impl<'a> Search<'a> {
     ) -> (Holders, Vec<Holder>) {
         let (blocks, layout) = (self.request.blocks, self.heap.layout);
         let counts = |block: usize| blocks[block].group == group && is_live[block];
-        let own = || (0..blocks.len()).filter(|&at| counts(at)).map(|at| &blocks[at]);
-        let sought_bytes = own().map(|block| block.weight).sum();
         let credits =
             || (0..paths.credits.len()).filter(|&at| counts(paths.credits[at].claim.block));
+        let reached: Set<_> = credits().map(|at| paths.credits[at].claim.block).collect();
+        let own = (0..blocks.len())
+            .filter(|&at| counts(at) && (reached.contains(&at) || !blocks[at].is_newest));
+        let mut sought_bytes = own.clone().map(|at| blocks[at].weight).sum();
+        // The unexplained part of an arena is free space, or objects that were missed.
+        let native = own.filter(|at| !reached.contains(at) && !blocks[*at].is_arena(layout));
+        let is_complete = stop.is_none() && !paths.has_gaps && self.request.heap_is_glibcs;
+        let is_native = is_complete && native.clone().count() >= FEWEST_NATIVE_BLOCKS;
+
         let least_bytes = (self.request.least_share * sought_bytes as f64) as u64;
         let tree = Tree::new(paths, credits(), least_bytes);
-
-        // The unexplained part of an arena is free space, or objects that were missed.
-        let whole = credits()
-            .map(|at| paths.credits[at].claim)
-            .filter(|own| !blocks[own.block].is_arena(layout));
-        let native_bytes =
-            own().filter(|block| !block.is_arena(layout)).map(|block| block.weight).sum::<u64>()
-                - whole.map(|claim| claim.bytes).sum::<u64>();
-        let is_complete = stop.is_none() && !paths.has_gaps && self.request.heap_is_glibcs;
+        let mut holders = self.holders(paths, &tree, least_bytes);
+        // Beside a container that grows, a variable has the block that will be stored next.
+        if self.request.is_growth && holders.iter().any(|own| own.claims.len() > 1) {
+            let passing = holders.extract_if(.., |own| {
+                own.claims.len() == 1 && 2 * own.claims[0].bytes <= sought_bytes
+            });
+            sought_bytes -= passing.map(|own| own.claims[0].bytes).sum::<u64>();
+        }
         let totals = Holders {
             sought_bytes,
             paths: Vec::new(),
             garbage: self.unnamed(&tree, GARBAGE),
             unnamed: self.unnamed(&tree, UNNAMED),
-            native_bytes: if is_complete { native_bytes } else { 0 },
+            native_bytes: native.filter(|_| is_native).map(|at| blocks[at].weight).sum(),
             is_cut_short: stop == Some(Stop::Bound),
         };
-        (totals, self.holders(paths, &tree, least_bytes))
+        (totals, holders)
     }
 
     /// What lies under a root with no name, and the type that has most of it.

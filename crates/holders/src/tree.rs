@@ -179,7 +179,7 @@ impl<'a> Tree<'a> {
     ) -> Option<Vec<Gathering>> {
         let count = items.len() as u64;
         let claims: u64 = items.iter().map(|item| self.branches[item].claims).sum();
-        (claims >= count * count.max(SEVERAL_CLAIMS).min(LONG_ITEMS)).then_some(())?;
+        (claims >= count * count.clamp(SEVERAL_CLAIMS, LONG_ITEMS)).then_some(())?;
         let inner = self.gatherings(heap, items.to_vec(), depth + 1);
         let is_longer = |own: &&Gathering| {
             let length = self.object(heap, own.nodes[0]).and_then(|object| heap.length(object));

@@ -40,8 +40,14 @@ impl Program {
         let (version, numbers) = line.trim().split_once(' ').unwrap();
         let numbers: Vec<u64> = numbers.split(' ').map(|word| word.parse().unwrap()).collect();
         let bytes = numbers[1];
-        let block =
-            |&address| Block { address, bytes, weight: bytes, group: 0, origin: Origin::Heap };
+        let block = |&address| Block {
+            address,
+            bytes,
+            weight: bytes,
+            group: 0,
+            origin: Origin::Heap,
+            is_newest: false,
+        };
         Self {
             memory: File::open(format!("/proc/{}/mem", child.id())).unwrap(),
             child,
@@ -60,6 +66,7 @@ impl Program {
             groups: 1,
             still_live: &|| vec![true; self.blocks.len()],
             least_share: 0.1,
+            is_growth: false,
             bounds,
         };
         search(&request).map(|mut outcome| outcome.groups.remove(0).holders)

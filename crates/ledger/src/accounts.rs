@@ -1,7 +1,8 @@
 //! The sums and history of every callsite and every space.
 
 use gpumem_record::{
-    Failure, Gauge, Holder, Kind, Levels, Moment, Peak, Record, Space, Tensor, Totals, Usage,
+    Callsite, Failure, Gauge, Holder, Kind, Levels, Moment, Peak, Record, Space, Tensor, Totals,
+    Usage,
 };
 
 use crate::callsites::Callsites;
@@ -141,6 +142,11 @@ impl Accounts {
     pub fn levels(&self, space: Space) -> &Levels {
         static UNUSED: Levels = Levels(Vec::new());
         self.meters.get(space).map_or(&UNUSED, |meter| &meter.usage.levels)
+    }
+
+    /// In the order of their numbers.
+    pub fn callsites(&self) -> impl Iterator<Item = &Callsite> {
+        self.callsites.iter()
     }
 
     pub fn spaces(&self) -> impl Iterator<Item = Space> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use gpumem_record::{Gauge, Space, Stretch};
 
-use crate::{Accounts, Charge, Map, fragmentation_map};
+use crate::{Accounts, Charge, LiveBlock, Map, fragmentation_map};
 
 /// An address in CUDA's unified address space, on a device or on the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -192,6 +192,14 @@ impl CudaBlocks {
             BlockKey::Registration(_) | BlockKey::Array(_) => None,
         });
         fragmentation_map::map(ranges, blocks)
+    }
+
+    /// The blocks that have an address of their own.
+    pub(crate) fn live(&self) -> impl Iterator<Item = LiveBlock> {
+        self.blocks.iter().filter_map(|(key, block)| match key {
+            BlockKey::Address(DevicePtr(start)) => Some(LiveBlock::of(*start, &block.charge)),
+            BlockKey::Registration(_) | BlockKey::Array(_) => None,
+        })
     }
 }
 

@@ -4,7 +4,8 @@ use std::hash::{BuildHasherDefault, Hasher};
 
 use hashbrown::HashMap;
 
-use crate::{CallsiteId, Charge, Weight};
+use crate::live_blocks::Newest;
+use crate::{CallsiteId, Charge, LiveBlock, Weight};
 
 type ByAddress<V> = HashMap<usize, V, BuildHasherDefault<Nearby>>;
 
@@ -13,6 +14,7 @@ pub struct HeapBlocks {
     /// Blocks that stand only for themselves. Exact mode has millions, and these take half the room.
     plain: ByAddress<(CallsiteId, u32)>,
     weighted: ByAddress<Charge>,
+    newest: Newest,
 }
 
 /// Blocks that are neighbours in the heap are neighbours in the table, and share its cache lines.
@@ -43,6 +45,7 @@ impl HeapBlocks {
     /// Returns the charge that this one replaces, or gives this one back if there is no room.
     #[inline]
     pub fn insert(&mut self, address: usize, charge: Charge) -> Result<Option<Charge>, Charge> {
+        self.newest.note(address as u64, &charge);
         let is_plain = charge.weight == Weight::exact(charge.weight.bytes);
         match u32::try_from(charge.weight.bytes).ok().filter(|_| is_plain) {
             Some(bytes) if self.plain.try_reserve(1).is_ok() => {
@@ -60,6 +63,11 @@ impl HeapBlocks {
     #[inline]
     pub fn remove(&mut self, address: usize) -> Option<Charge> {
         take(&mut self.plain, address).map(whole).or_else(|| take(&mut self.weighted, address))
+    }
+
+    pub(crate) fn live(&self) -> impl Iterator<Item = LiveBlock> {
+        let plain = self.plain.iter().map(|(&at, &own)| self.newest.block(at as u64, &whole(own)));
+        plain.chain(self.weighted.iter().map(|(&at, charge)| self.newest.block(at as u64, charge)))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::Charge;
+use crate::{Charge, LiveBlock};
 
 #[derive(Debug)]
 struct Mapping {
@@ -32,6 +32,12 @@ impl Mappings {
     /// The parts of a range that are mapped.
     pub fn within(&self, range: Range<u64>) -> Vec<Range<u64>> {
         self.parts(range).filter(|part| !part.is_empty()).collect()
+    }
+
+    pub(crate) fn live(&self) -> impl Iterator<Item = LiveBlock> {
+        self.by_start.iter().filter_map(|(&start, own)| {
+            Some(LiveBlock { bytes: own.end - start, ..LiveBlock::of(start, own.charge.as_ref()?) })
+        })
     }
 
     fn parts(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {

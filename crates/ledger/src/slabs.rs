@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use gpumem_record::{Space, Stretch};
 
-use crate::{Charge, Map, fragmentation_map};
+use crate::live_blocks::Newest;
+use crate::{Charge, LiveBlock, Map, fragmentation_map};
 
 /// The address of one of TensorFlow's allocator objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,6 +19,7 @@ pub struct Slabs {
     /// Each slab's owner and end, by its start.
     ranges: BTreeMap<u64, (Allocator, u64)>,
     tensors: Map<u64, Charge>,
+    newest: Newest,
     /// The allocators that gpumem's pool could serve, and whether the user chose each one's limit.
     poolable: Map<Allocator, bool>,
 }
@@ -53,6 +55,7 @@ impl Slabs {
     /// Returns the charge of a tensor at that address whose release went unseen.
     #[inline]
     pub fn add_tensor(&mut self, address: u64, charge: Charge) -> Option<Charge> {
+        self.newest.note(address, &charge);
         self.tensors.insert(address, charge)
     }
 
@@ -68,6 +71,10 @@ impl Slabs {
 
     pub fn map(&self, allocator: Allocator) -> Vec<Stretch> {
         fragmentation_map::map(&self.ranges_of(allocator), self.tensors())
+    }
+
+    pub(crate) fn live(&self) -> impl Iterator<Item = LiveBlock> {
+        self.tensors().map(|(start, charge)| self.newest.block(start, charge))
     }
 
     fn ranges_of(&self, allocator: Allocator) -> Vec<Range<u64>> {

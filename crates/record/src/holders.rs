@@ -47,6 +47,8 @@ pub struct HeldBy {
     pub path: String,
     /// The function whose variable the path starts with, unless that is a global.
     pub function: Option<String>,
+    /// It starts in the program's own code, and ends at a container that the program can reach.
+    pub is_users: bool,
     pub type_name: String,
     /// The items in it, or in the container inside it that the path does not go on to.
     pub length: Option<u64>,
@@ -73,6 +75,23 @@ pub struct Unnamed {
     /// The type of the objects that keep the most.
     pub type_name: String,
     pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum NoSearch {
+    Off,
+    UnknownInterpreter,
+    Forbidden,
+}
+
+impl NoSearch {
+    pub fn clause(self) -> &'static str {
+        match self {
+            Self::Off => "GPUMEM_HOLDERS is off",
+            Self::UnknownInterpreter => "gpumem does not know this interpreter's objects",
+            Self::Forbidden => "a sandbox forbids process_vm_readv",
+        }
+    }
 }
 
 impl Holders {

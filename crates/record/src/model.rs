@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     BySource, Definition, Failure, Gist, GraphExtension, Identity, LabelId, Module, NativeFrame,
-    PythonFrame, PythonFrameId, Rank, Search, Stack, Stage, Symbol, Tensor, Trace, Usage,
+    NoSearch, PythonFrame, PythonFrameId, Rank, Search, Stack, Stage, Symbol, Tensor, Trace, Usage,
 };
 
 /// The most periods that a run's axis has.
@@ -117,6 +117,9 @@ pub struct Coverage {
     /// Callsites that have less detail than the rest, so as to bound memory or the record.
     #[serde(default)]
     pub coarse_callsites: u64,
+    /// Why this interpreter is not searched for holders, if it is not.
+    #[serde(default)]
+    pub no_search: Option<NoSearch>,
 }
 
 /// A kind of memory. Devices are numbered as the process saw them.

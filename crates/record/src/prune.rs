@@ -5,8 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::Process;
 use crate::store::{self, PARTIAL_EXTENSION};
+use crate::{Process, question};
 
 /// One job may have more ranks than the folder keeps runs, and a process on another machine may
 /// be running. Such runs stay, uncounted, for this long after they were last saved to.
@@ -75,7 +75,8 @@ fn is_done_with(file: &Path) -> bool {
         let process = store::read_outline(file).ok()?.process;
         Some(process.has_ended || process.is_running() != Some(true))
     };
-    file.extension().is_some_and(|ending| ending == PARTIAL_EXTENSION)
+    file.extension()
+        .is_some_and(|ending| ending == PARTIAL_EXTENSION || ending == question::EXTENSION)
         || store::is_record(file) && is_over() == Some(true)
 }
 

@@ -41,14 +41,24 @@ pub enum LoadError {
     NoRun(PathBuf),
 }
 
+fn file_in(run: &Path, process: &Process) -> PathBuf {
+    run.join(format!("{}-{:x}.{EXTENSION}", process.pid, process.started_unix_ns))
+}
+
+/// The file of a process that was loaded from a run, a record, or another rank of either's job.
+pub fn find(loaded: &Path, process: &Process) -> Option<PathBuf> {
+    let run = if loaded.is_dir() { loaded } else { loaded.parent()? };
+    let runs = [run.into()].into_iter().chain(list(&run.join("..")));
+    runs.map(|run| file_in(&run, process)).find(|file| file.is_file())
+}
+
 /// Writes a record into its run's folder, whole or not at all, for its owner's eyes only.
 pub fn save(run: &Path, record: &Record) -> io::Result<PathBuf> {
     if let Some(parent) = run.parent() {
         fs::create_dir_all(parent)?;
     }
     DirBuilder::new().recursive(true).mode(0o700).create(run)?;
-    let process = &record.process;
-    let path = run.join(format!("{}-{:x}.{EXTENSION}", process.pid, process.started_unix_ns));
+    let path = file_in(run, &record.process);
     let partial = path.with_extension(PARTIAL_EXTENSION);
     // A process that was killed while it saved has left one.
     let _ = fs::remove_file(&partial);

@@ -1,12 +1,13 @@
 //! What to change, where the evidence for one cause explains most of a finding's bytes.
 
-use gpumem_record::{KERAS_STEP_FUNCTIONS, Space, Tape, Trace};
+use gpumem_record::{KERAS_STEP_FUNCTIONS, Occasion, Shape, Space, Tape, Trace};
 use serde::Serialize;
 
 use crate::blame::{Culprit, Frame};
 use crate::failure::{Cause, Setting, Shortage};
 use crate::finding::{Detail, Finding, Verdict};
 use crate::growth::MIN_REPEATS;
+use crate::holders::Holding;
 use crate::parts::Part;
 use crate::purpose::Purpose;
 use crate::site::Site;
@@ -39,7 +40,19 @@ pub(crate) enum Cure<'a> {
     OpsInLoop,
     PredictOutputs,
     GradientTape,
-    KeptTensors,
+    KeptTensors {
+        #[serde(skip)]
+        holder: Option<&'a str>,
+    },
+    GrowingContainer {
+        #[serde(skip)]
+        holder: &'a str,
+    },
+    UnboundedCache {
+        #[serde(skip)]
+        holder: &'a str,
+    },
+    CollectGarbage,
     PythonNumbers,
     PreallocatedArray,
     WholeArray,
@@ -65,7 +78,7 @@ pub(crate) fn of<'a>(finding: &Finding<'a>) -> Option<Cure<'a>> {
         (_, Some(Part::FreeInPool)) => Some(Cure::ReleaseThreshold),
         _ if finding.kind == Verdict::Inconclusive => None,
         _ if finding.is_resident => Some(Cure::PreallocatedArray),
-        _ if rises => of_most(&finding.sites, 0, of_growth),
+        _ if rises => of_rise(finding),
         _ => of_most(&finding.sites, 0, of_bulk),
     }
 }
@@ -89,13 +102,38 @@ fn of_shortage<'a>(finding: &Finding<'a>, shortage: &Shortage<'a>) -> Option<Cur
     let by_evidence = || of_most(&sites, unlisted_bytes, of_site);
     match (shortage.cause, shortage.setting) {
         (Cause::Growth, _) if finding.is_resident => Some(Cure::PreallocatedArray),
-        (Cause::Growth, _) => of_most(&finding.sites, 0, of_growth),
+        (Cause::Growth, _) => of_rise(finding),
         _ if shortage.pool_would_fit() == Some(true) => Some(Cure::Pool),
         (_, Some(Setting::Headroom)) => Some(Cure::PoolHeadroom),
         _ if by_evidence() == Some(Cure::WholeArray) => Some(Cure::WholeArray),
         (_, Some(Setting::MemoryLimit)) | (Cause::NeverClaimed, _) => Some(Cure::MemoryLimit),
         (Cause::Fragmentation, _) => Some(Cure::FewerSizes),
         (Cause::TooLarge, _) => by_evidence(),
+    }
+}
+
+/// The stacks say what is made, and a search says what keeps it. A cure that the stacks leave no
+/// doubt of stands, and the search refines the others.
+fn of_rise<'a>(finding: &Finding<'a>) -> Option<Cure<'a>> {
+    let by_stacks = of_most(&finding.sites, 0, of_growth);
+    let is_open = matches!(by_stacks, None | Some(Cure::KeptTensors { .. } | Cure::GradientTape));
+    let holding =
+        Holding::of(finding).filter(|own| is_open && own.search.occasion == Occasion::Growth);
+    let Some(holding) = holding else { return by_stacks };
+    if holding.garbage().is_some() {
+        return Some(Cure::CollectGarbage);
+    }
+    let Some(path) = holding.main_path() else { return by_stacks };
+    let holder = path.path.split("  #").next().unwrap_or_default();
+    match (&path.type_name[..], by_stacks) {
+        ("GradientTape", _) if path.shape == Shape::Single => Some(Cure::GradientTape),
+        ("_lru_cache_wrapper", _) => Some(Cure::UnboundedCache { holder }),
+        (_, Some(Cure::KeptTensors { .. })) => Some(Cure::KeptTensors { holder: Some(holder) }),
+        // A library's own container is not the user's to empty.
+        (_, None) if path.is_users && path.length.is_some() => {
+            Some(Cure::GrowingContainer { holder })
+        }
+        _ => by_stacks,
     }
 }
 
@@ -204,7 +242,7 @@ fn of_tensors<'a>(site: &Site<'a>) -> Option<Cure<'a>> {
         Tape::Persistent => None,
         // Keras keeps no tensors of its own accord, but a callback or a metric may.
         _ if site.is_inside(KERAS, &["fit", "evaluate"]) => None,
-        Tape::None | Tape::Fresh => Some(Cure::KeptTensors),
+        Tape::None | Tape::Fresh => Some(Cure::KeptTensors { holder: None }),
     }
 }
 

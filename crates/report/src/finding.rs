@@ -11,6 +11,7 @@ use crate::failure::Shortage;
 use crate::lines::Line;
 use crate::parts::Part;
 use crate::processes;
+use crate::purpose::Purpose;
 use crate::rate::Rate;
 use crate::site::Site;
 
@@ -159,6 +160,11 @@ impl<'a> Finding<'a> {
 
     pub fn site(&self) -> Option<&Site<'a>> {
         self.sites.first()
+    }
+
+    /// Whether it is about the program's data, as opposed to what a library sets up.
+    pub fn is_data(&self) -> bool {
+        self.site().is_some_and(|site| site.purpose() == Purpose::Data)
     }
 
     pub fn culprit(&self) -> Culprit<'a> {

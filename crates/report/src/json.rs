@@ -1,11 +1,12 @@
 //! The report for programs. docs/report-json.md describes every field.
 
-use gpumem_record::{Bound, Moment, Space, Stage, Tensor, Termination, Totals};
+use gpumem_record::{Bound, Moment, Shape, Space, Stage, Tensor, Termination, Totals, Unnamed};
 use serde_json::{Map, Value, json};
 
 use crate::blame::Frame;
 use crate::doubt::Doubt;
 use crate::finding::{Detail, Finding, Share, Verdict, error_bytes};
+use crate::holders::Holding;
 use crate::processes::Joint;
 use crate::ranks::{self, Member};
 use crate::site::Site;
@@ -102,6 +103,7 @@ impl Report<'_> {
             origin(site, site.and_then(Site::tensor)),
             fields,
             detail(finding),
+            holders(finding),
             space(finding.space),
         ]);
         if is_retained && site.is_some() {
@@ -185,6 +187,41 @@ fn share(share: &Share) -> Value {
         origin(Some(site), site.tensor()),
         json!({ "bytes": share.bytes, "blocks": whole(share.blocks) }),
     ])
+}
+
+fn holders(finding: &Finding) -> Value {
+    let Some(holding) = Holding::of(finding) else {
+        return json!({ "held_by": [], "search": null });
+    };
+    let paths = holding.paths().into_iter().map(|path| {
+        json!({
+            "path": path.path,
+            "bytes": holding.scaled_bytes(path.bytes),
+            "stored_at": holding.stored_at(path).map(frame),
+            "share": holding.share(path.bytes),
+            "function": path.function,
+            "type": path.type_name,
+            "length": path.length,
+            "objects": if let Shape::Siblings(count) = path.shape { count } else { 1 },
+            "chain": path.shape == Shape::Chain,
+            "same_bytes_as": Value::from_iter(holding.twins(path).map(|own| &own.path[..])),
+        })
+    });
+    let unnamed =
+        |own: &Unnamed| json!({ "bytes": holding.scaled_bytes(own.bytes), "type": own.type_name });
+    let native = holding.native_bytes().map(|bytes| {
+        let code = finding.site().and_then(text::native_code);
+        json!({ "bytes": holding.scaled_bytes(bytes), "allocated_in": code.map(frame) })
+    });
+    let search = json!({
+        "seconds": holding.search.at_ns as f64 / 1e9,
+        "sought_bytes": holding.search.holders.sought_bytes,
+        "cut_short": holding.search.holders.is_cut_short,
+        "garbage": holding.garbage().map(unnamed),
+        "unnamed": holding.unnamed().map(unnamed),
+        "native": native,
+    });
+    json!({ "held_by": Value::from_iter(paths), "search": search })
 }
 
 fn detail(finding: &Finding) -> Value {

@@ -12,6 +12,7 @@ mod finding;
 mod group;
 mod growing;
 mod growth;
+mod holders;
 mod json;
 mod leak;
 mod lines;
@@ -54,6 +55,7 @@ pub use file::write_report;
 use files::FileNames;
 use finding::Finding;
 pub use finding::Verdict;
+pub use holders::{Suspect, suspects};
 pub use lines::{Figures, Line, Row};
 pub use load::{load, load_descendants};
 pub use names::{resolve_every_frame, resolve_names, resolve_unfinished};
@@ -62,7 +64,7 @@ use ranks::Member;
 use rate::Rate;
 use subject::Subject;
 use suppress::Patterns;
-pub use text::Prose;
+pub use text::{Prose, answer};
 pub use words::{duration, inert, size, space as space_name};
 
 /// The analysis of one run.

@@ -1,7 +1,7 @@
 //! What was not looked at, and what limits the report.
 
 use gpumem_record::store::Run;
-use gpumem_record::{Coverage, Gauge, Space};
+use gpumem_record::{Coverage, Gauge, NoSearch, Space};
 
 use crate::subject::Subject;
 use crate::suppress::Patterns;
@@ -81,7 +81,10 @@ pub(crate) fn about(
             )
         })
     });
-    let gaps = coverages().flat_map(|seen| seen.gaps.clone());
+    let obstacles =
+        coverages().filter_map(|seen| seen.no_search.filter(|&why| why != NoSearch::Off));
+    let obstacles = obstacles.map(|why| format!("Holders were not sought: {}.", why.clause()));
+    let gaps = coverages().flat_map(|seen| seen.gaps.clone()).chain(obstacles);
     for note in passed.chain(gaps).chain(subjects.iter().flat_map(about_devices)) {
         if !notes.contains(&note) {
             notes.push(note);

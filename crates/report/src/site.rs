@@ -15,6 +15,8 @@ use crate::purpose::Purpose;
 pub(crate) struct Site<'a> {
     pub record: &'a Record,
     callsite: &'a Callsite,
+    /// Its place among the record's callsites.
+    pub index: u32,
     pub blamed: Option<Frame<'a>>,
     /// The blamed line was not on the allocating thread's stack, nor certain to be waiting for it.
     pub is_inferred: bool,
@@ -39,10 +41,9 @@ pub(crate) fn of<'a>(record: &'a Record, files: &FileNames<'a>) -> Vec<Site<'a>>
     let pipelines = Pipelines::new(record);
     let extensions = record.graph_extensions.iter().filter(|own| own.count >= MIN_REPEATS as u64);
     let extension = extensions.max_by_key(|own| (own.count, own.line));
-    let site = |callsite: &'a Callsite| {
+    let site = |(index, callsite): (u32, &'a Callsite)| {
         let namesakes = callsite.stack.tags.op.and_then(|op| definitions.get(&op));
-        let mut site =
-            Site::new(record, callsite, namesakes.map_or(&[], Vec::as_slice), &pipelines);
+        let mut site = Site::new(record, index, namesakes.map_or(&[], Vec::as_slice), &pipelines);
         // A session compiles its graph again whenever that has gained ops.
         if let Some(extension) = extension.filter(|_| site.is_sessions_own()) {
             site.blamed = Some(Frame::Python(&record.python_frames[&extension.line]));
@@ -53,16 +54,17 @@ pub(crate) fn of<'a>(record: &'a Record, files: &FileNames<'a>) -> Vec<Site<'a>>
         }
         site
     };
-    record.callsites.iter().map(site).collect()
+    (0..).zip(&record.callsites).map(site).collect()
 }
 
 impl<'a> Site<'a> {
     fn new(
         record: &'a Record,
-        callsite: &'a Callsite,
+        index: u32,
         namesakes: &[&'a Definition],
         pipelines: &Pipelines<'a>,
     ) -> Self {
+        let callsite = record.callsite(index);
         let tags = callsite.stack.tags;
         let in_pipeline = pipelines.runs(callsite);
         let is_graph_op = in_pipeline || tags.function.is_some() || tags.caller != Caller::Own;
@@ -89,6 +91,7 @@ impl<'a> Site<'a> {
         Self {
             record,
             callsite,
+            index,
             blamed: line.map(frame).or_else(|| blame::blamed(record, &callsite.stack)),
             is_inferred: line.is_some()
                 || !callsite.stack.python.is_empty()

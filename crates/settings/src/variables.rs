@@ -75,6 +75,12 @@ pub const VARIABLES: &[Variable] = &[
         },
     },
     Variable {
+        name: "GPUMEM_HOLDERS",
+        help: "Search Python's objects for what holds growing memory [default: on]",
+        example: "off",
+        reader: |settings, value| switch(&word(value)).map(|is_on| settings.finds_holders = is_on),
+    },
+    Variable {
         name: "GPUMEM_LOG",
         help: "Filter for gpumem's own diagnostics [default: warn]",
         example: "debug",

@@ -23,6 +23,7 @@ pub fn draw(report: &Report, footer: &str, buffer: &mut Buffer) {
     };
     let mut head = Text::from(inert(&report.headline()).fg(colour).bold());
     head.extend(report.rank_verdict().iter().chain(&status(report)).map(|line| inert(line)));
+    head.extend(report.holder_lines().iter().map(|line| inert(line)));
     let mut timelines = report.timelines();
     timelines.truncate(usize::from(buffer.area.height / 2 / SPACE_ROWS).max(1));
     timelines.sort_by_key(|own| (own.process.rank_index(), own.process.pid, own.space));

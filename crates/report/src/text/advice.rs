@@ -4,6 +4,7 @@ use crate::cure::Cure;
 use crate::words;
 
 const NAME_COLUMNS: usize = 22;
+const PATH_COLUMNS: usize = 27;
 
 pub(crate) fn sentence(cure: Cure) -> String {
     let text = match cure {
@@ -49,7 +50,28 @@ pub(crate) fn sentence(cure: Cure) -> String {
         Cure::GradientTape => {
             "A GradientTape keeps all that it records. Open a new one for each step, or use none."
         }
-        Cure::KeptTensors => {
+        Cure::KeptTensors { holder: Some(holder) } => {
+            return format!(
+                "These tensors are kept in {}. Keep float(x), or a running total.",
+                end_of(holder)
+            );
+        }
+        Cure::GrowingContainer { holder } => {
+            return format!(
+                "{} keeps growing. Empty it, cap its length, or keep less in it.",
+                end_of(holder)
+            );
+        }
+        Cure::UnboundedCache { holder } => {
+            return format!(
+                "{} caches its arguments and results. Give it a small maxsize.",
+                end_of(holder)
+            );
+        }
+        Cure::CollectGarbage => {
+            "These are garbage in cycles. Call gc.collect() every few steps, or break the cycle."
+        }
+        Cure::KeptTensors { holder: None } => {
             "These tensors are kept. Keep float(x), or a running total, instead of the tensor."
         }
         Cure::PythonNumbers => {
@@ -75,4 +97,9 @@ pub(crate) fn sentence(cure: Cure) -> String {
         }
     };
     text.into()
+}
+
+/// As much of the end of a path as leaves the advice on one line.
+fn end_of(path: &str) -> String {
+    words::fit_end(&words::inert(path), PATH_COLUMNS)
 }

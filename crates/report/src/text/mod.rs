@@ -2,6 +2,7 @@
 
 mod advice;
 mod headline;
+mod holders;
 mod pace;
 mod paragraph;
 mod ranks;
@@ -12,6 +13,8 @@ use std::path::Path;
 
 pub(crate) use advice::sentence;
 pub(crate) use headline::next_run;
+pub use holders::answer;
+pub(crate) use holders::native_code;
 pub(crate) use ranks::clause;
 
 use crate::Report;

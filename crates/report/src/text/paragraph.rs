@@ -2,8 +2,8 @@
 
 use gpumem_record::{FilePath, Moment, Stage, Tensor};
 
-use super::advice;
 use super::pace::Pace;
+use super::{advice, holders};
 use crate::blame::{Frame, Owner};
 use crate::failure::Shortage;
 use crate::finding::{self, Detail, Finding, Share, Verdict};
@@ -12,7 +12,7 @@ use crate::site::Site;
 use crate::words::{self, count, size};
 use crate::{cure, pipeline, steps};
 
-const INDENT: &str = "   ";
+pub(super) const INDENT: &str = "   ";
 const NAME_COLUMNS: usize = 56;
 const OP_COLUMNS: usize = 36;
 const TYPICAL_PART: u64 = 5;
@@ -45,6 +45,7 @@ pub(super) fn lines(rank: usize, finding: &Finding) -> Vec<String> {
         }
         _ => {}
     }
+    body.extend(holders::lines(finding));
     if let Some(cure) = cure::of(finding) {
         let advice = format!("advice: {}", advice::sentence(cure));
         body.extend(words::wrap(&advice, super::COLUMNS - INDENT.len()));
@@ -259,7 +260,7 @@ fn file_name(path: &FilePath) -> String {
     words::fit(&String::from_utf8_lossy(path.name()), NAME_COLUMNS)
 }
 
-fn file_and_line(frame: Frame) -> String {
+pub(super) fn file_and_line(frame: Frame) -> String {
     frame.place().map_or_else(|| place(frame), |(file, line)| format!("{}:{line}", file_name(file)))
 }
 

@@ -3,6 +3,7 @@
 use super::{COLUMNS, paragraph};
 use crate::finding::Finding;
 use crate::growth::MIN_REPEATS;
+use crate::holders::Holding;
 use crate::rate::Rate;
 use crate::{Report, Verdict, words};
 
@@ -27,7 +28,10 @@ impl Report<'_> {
             let line = Vec::from_iter(line.split_whitespace()).join(" ");
             format!("; allocated at {}", words::fit(&line, COLUMNS))
         });
-        Some(words::inert(&format!("warning: {forecast}{}", line.unwrap_or_default())))
+        let holder = Holding::of(finding).and_then(Holding::main_path);
+        let holder = holder.map(|own| format!("; held by {}", words::fit_end(&own.path, COLUMNS)));
+        let [line, holder] = [line, holder].map(Option::unwrap_or_default);
+        Some(words::inert(&format!("warning: {forecast}{line}{holder}")))
     }
 }
 

@@ -1,0 +1,92 @@
+//! `gpumem why`: asks each running process of a run to search for what holds its memory.
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, bail, ensure};
+use gpumem_record::{Process, Question, Record, store};
+
+use crate::source::Source;
+use crate::{output, report};
+
+const POLL: Duration = Duration::from_millis(50);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    source: Source,
+    /// How long to wait for the reply
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = report::seconds)]
+    timeout: Duration,
+}
+
+pub fn why(mut arguments: Arguments) -> Result<ExitCode> {
+    let run = arguments.source.load()?;
+    let is_here =
+        |own: &&Record| own.process.is_under_way() && own.process.is_running() == Some(true);
+    let running: Vec<_> = run.records.iter().filter(is_here).collect();
+    ensure!(
+        !running.is_empty(),
+        "no process of {:?} is running on this machine; gpumem report shows what was found while it ran",
+        run.path
+    );
+    let asked: Vec<_> =
+        running.iter().filter(|own| refusal(own).is_none()).map(|own| &own.process).collect();
+    if asked.is_empty() {
+        bail!(
+            "process {} cannot say: {}",
+            running[0].process.pid,
+            refusal(running[0]).unwrap_or_default()
+        );
+    }
+
+    let number = SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as u64;
+    let (mut questions, deadline) = (Vec::new(), Instant::now() + arguments.timeout);
+    for process in asked {
+        let file = store::find(&run.path, process).context("the run's folder has been moved")?;
+        let question = Question::ask(&file, number);
+        questions.push((
+            process,
+            question.with_context(|| format!("cannot write beside {file:?}"))?,
+            file,
+        ));
+    }
+    let mut failures = Vec::new();
+    for (process, _question, file) in questions {
+        match reply(process, &file, number, deadline) {
+            Ok(text) => output::print(text)?,
+            Err(error) => failures.push(format!("process {} {error}", process.pid)),
+        }
+    }
+    ensure!(failures.is_empty(), "{}", failures.join("; "));
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Why a process does not search, as far as its record says.
+fn refusal(record: &Record) -> Option<String> {
+    let is_python = record.coverage.python.is_some();
+    (!is_python)
+        .then(|| "it runs no Python".into())
+        .or(record.coverage.no_search.map(|why| why.clause().into()))
+}
+
+fn reply(process: &Process, file: &Path, number: u64, deadline: Instant) -> Result<String> {
+    let mut read = None;
+    loop {
+        let (is_running, written) =
+            (process.is_running() == Some(true), file.metadata()?.modified().ok());
+        if std::mem::replace(&mut read, written) != written {
+            let record = store::load(file)?.records.remove(0);
+            if let Some(text) = gpumem_report::answer(&record, number) {
+                return Ok(text);
+            }
+            if let Some(reason) = refusal(&record) {
+                bail!("cannot say: {reason}");
+            }
+        }
+        ensure!(is_running, "ended before it replied");
+        ensure!(Instant::now() < deadline, "did not reply in time; it may be stopped");
+        std::thread::sleep(POLL);
+    }
+}
