@@ -20,6 +20,8 @@ pub(crate) struct Described {
     pub held_by: HeldBy,
     /// The objects that the path ends at.
     pub objects: Vec<Address>,
+    /// The containers inside those, if the path ends short of them.
+    pub containers: Vec<Address>,
     pub watch: Option<Watch>,
 }
 
@@ -51,11 +53,12 @@ impl Writer<'_, '_> {
             Root::Unnamed | Root::Garbage => return None,
         };
         let inner = self.object(gathering.nodes[0])?;
-        let lengths: Vec<_> = gathering.nodes.iter().map(|&node| self.length(node)).collect();
+        let all = [&gathering.nodes[..], &gathering.aliases].concat();
+        let lengths: Vec<_> = all.iter().map(|&node| self.length(node)).collect();
         let mut length = lengths.into_iter().flatten().reduce(u64::saturating_add);
 
         let all_hops = hops.len();
-        hops.truncate(self.telling_hops(&hops, is_users));
+        hops.truncate(self.telling_hops(&hops, is_users || function.is_some()));
         let is_inside = hops.len() < all_hops;
         // An instance's dict is the instance, to a programmer.
         if hops.len() > 1 && hops.last()?.step == Step::Namespace {
@@ -77,7 +80,7 @@ impl Writer<'_, '_> {
                 length = Some(chain.links);
                 Shape::Chain
             }
-            _ if nodes.len() > 1 => Shape::Siblings(nodes.len() as u64),
+            _ if nodes.len() > 1 => Shape::Siblings((nodes.len() + gathering.aliases.len()) as u64),
             _ => Shape::Single,
         };
         if path.is_empty() {
@@ -97,9 +100,14 @@ impl Writer<'_, '_> {
                 bytes: gathering.bytes,
                 ..HeldBy::default()
             },
-            objects: nodes.iter().map(|&node| self.paths.nodes[node as usize].address()).collect(),
+            objects: self.addresses(nodes),
+            containers: self.addresses(&all),
             watch: self.heap.watch(inner),
         })
+    }
+
+    fn addresses(&self, nodes: &[NodeId]) -> Vec<Address> {
+        nodes.iter().map(|&node| self.paths.nodes[node as usize].address()).collect()
     }
 
     fn object(&mut self, node: NodeId) -> Option<Object> {
@@ -131,8 +139,8 @@ impl Writer<'_, '_> {
     }
 
     /// A path ends where it enters an object's private parts, unless it comes out again at an
-    /// object of the program's own.
-    fn telling_hops(&mut self, hops: &[Hop], is_users: bool) -> usize {
+    /// object of the program's own. A path from a library's module is private all along.
+    fn telling_hops(&mut self, hops: &[Hop], hides_private: bool) -> usize {
         let (mut end, mut instance) = (None, None);
         for (index, hop) in hops.iter().enumerate() {
             // The owner of an attribute is the instance above the dict, where there is a dict.
@@ -145,13 +153,15 @@ impl Writer<'_, '_> {
                 class.is_some_and(|(class, ..)| self.roots.is_users_class(self.heap, class));
             let is_library_instance = !is_class_of_users
                 && class.is_some_and(|(_, is_heap_type, kind)| is_heap_type && kind != Kind::Class);
-            let is_private = is_users
+            let is_private = hides_private
                 && is_library_instance
                 && self
                     .name(hop.step)
                     .is_some_and(|name| name.starts_with('_') && !name.ends_with("__"));
             end = end.filter(|_| !is_class_of_users);
-            if is_private || hop.step == Step::Hidden || hop.step.is_native() {
+            // What a loop's `enumerate` or `zip` wraps says more than it does.
+            let is_wrapped = hops[0].step == Step::Temporary && class.is_some_and(|own| !own.1);
+            if is_private || hop.step == Step::Hidden && !is_wrapped || hop.step.is_native() {
                 end = end.or(Some(index));
             }
         }
@@ -205,7 +215,7 @@ impl Writer<'_, '_> {
             },
             Step::Element => ".<item>".into(),
             Step::Temporary => format!("{frame}{dot}<temporary>"),
-            _ if path.ends_with(UNNAMED) => String::new(),
+            _ if path.ends_with('>') => String::new(),
             _ => format!("{dot}{UNNAMED}"),
         };
     }

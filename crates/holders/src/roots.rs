@@ -88,7 +88,7 @@ impl Roots {
             next = heap.links(modules, true, start, &mut links);
         }
         self.closed.push(modules.address);
-        let mut seen = Set::default();
+        let (mut seen, mut libraries) = (Set::default(), Set::<String>::default());
         for link in links {
             let Link::Object(module, Step::Attribute(name)) = link else { continue };
             let module = heap.object(module).filter(|&own| heap.type_of(own).kind == Kind::Module);
@@ -99,14 +99,15 @@ impl Roots {
             // A module may be listed under several names, as the script is by multiprocessing.
             if seen.insert(dict) {
                 let name = heap.string(name, MAX_NAME_CHARS).unwrap_or_default();
-                let file = heap.look_up(dict, "__file__");
-                let file = file.and_then(|file| heap.string(file, MAX_FILE_CHARS));
+                let package = name.split('.').next().unwrap_or_default();
+                let file = (!libraries.contains(package)).then(|| heap.look_up(dict, "__file__"));
+                let file = file.flatten().and_then(|file| heap.string(file, MAX_FILE_CHARS));
+                let is_users = name == MAIN || file.as_ref().is_some_and(|own| is_users(own));
+                if file.is_some() && !is_users && name == package {
+                    libraries.insert(name.clone());
+                }
                 self.closed.push(module.address);
-                self.add_module(
-                    &name,
-                    name == MAIN || file.is_some_and(|own| is_users(&own)),
-                    dict,
-                );
+                self.add_module(&name, is_users, dict);
             }
         }
         Some(())

@@ -87,8 +87,10 @@ pub fn search(request: &Request) -> Result<Outcome, Unreadable> {
         (Roots::find(&mut heap, request.is_users), Native::new(request.heap_is_glibcs));
     let mut search = Search { request, heap, native, roots, objects: 0, second_walks: 0 };
     let (paths, stop) = search.walk(search.targets(), &[], |walk, roots| {
-        walk.follow_names()?;
+        walk.follow_program()?;
+        walk.spread(&roots.library_modules)?;
         walk.spread(&roots.temporaries)?;
+        walk.follow_deferred()?;
         unreachable::follow(walk)
     });
     let is_live = (request.still_live)();
@@ -144,7 +146,7 @@ impl<'a> Search<'a> {
         let tree = Tree::new(paths, credits(), least_bytes);
         let mut holders = self.holders(paths, &tree, least_bytes);
         // Beside a container that grows, a variable has the block that will be stored next.
-        if self.request.is_growth && holders.iter().any(|own| own.claims.len() > 1) {
+        if self.request.is_growth {
             let passing = holders.extract_if(.., |own| {
                 own.claims.len() == 1 && 2 * own.claims[0].bytes <= sought_bytes
             });
@@ -192,6 +194,7 @@ impl<'a> Search<'a> {
             scopes.into_values().flat_map(|nodes| tree.gatherings(&mut self.heap, nodes, 0));
         let mut gatherings: Vec<_> = gatherings.collect();
         gatherings.sort_by_key(|gathering| Reverse(gathering.bytes));
+        tree.join_aliases(&mut self.heap, &mut gatherings);
 
         let mut writer = Writer { heap: &mut self.heap, roots: &self.roots, paths };
         let mut holders = Vec::<Holder>::new();
@@ -222,15 +225,17 @@ impl<'a> Search<'a> {
         let mut found = Found { holders: totals, watches: Vec::new() };
         for holder in holders {
             let (first, bytes) = (found.watches.len() as u32, holder.described.held_by.bytes);
+            // A library's object shares its parts within itself, which is no sign of a second path.
+            let in_libraries = holder.described.held_by.is_users;
             let (mut cut, mut next) = (Vec::new(), Some(holder.described));
-            while let Some(Described { mut held_by, objects, watch }) = next.take() {
+            while let Some(Described { mut held_by, objects, containers, watch }) = next.take() {
                 held_by.same_bytes_as = (!cut.is_empty()).then_some(first);
                 found.holders.paths.push(held_by);
                 found.watches.push(watch);
-                cut.extend(objects);
+                cut.extend(objects.into_iter().chain(containers));
                 // Where every reference count is one, there is no other path.
                 if 2 * holder.shared_bytes >= bytes && self.second_walks < MAX_SECOND_WALKS {
-                    next = self.second_path(&holder.claims, &cut, bytes.div_ceil(2));
+                    next = self.second_path(&holder.claims, &cut, bytes.div_ceil(2), in_libraries);
                 }
             }
         }
@@ -242,10 +247,14 @@ impl<'a> Search<'a> {
         claims: &[Claim],
         cut: &[Address],
         least_bytes: u64,
+        in_libraries: bool,
     ) -> Option<Described> {
         self.second_walks += 1;
         let targets = self.targets().only(claims.iter().copied());
-        let (paths, _) = self.walk(targets, cut, |walk, _| walk.follow_names());
+        let (paths, _) = self.walk(targets, cut, |walk, roots| {
+            walk.follow_program()?;
+            walk.spread(if in_libraries { &roots.library_modules } else { &[] })
+        });
         let tree = Tree::new(&paths, 0..paths.credits.len(), least_bytes);
         self.holders(&paths, &tree, least_bytes).into_iter().next().map(|holder| holder.described)
     }

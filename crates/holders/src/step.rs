@@ -1,6 +1,7 @@
 //! How one object refers to another.
 
 use crate::memory::Address;
+use crate::native::Trail;
 
 /// Names are kept as addresses, and are read only for the few steps that end up in a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,10 +26,10 @@ pub(crate) enum Step {
     Element,
     /// A field of a C type, which Python has no name for.
     Hidden,
-    /// To memory that is no Python object, so many pointers after the last that was recognised.
-    Native(u64),
-    /// To the elements of a tensor of handles or strings.
-    TensorData,
+    /// To memory that is no Python object.
+    Native(Trail),
+    /// To the elements of a tensor of strings, resources or variants.
+    TensorElements,
 }
 
 /// An attribute of a built-in type.
@@ -86,8 +87,8 @@ impl From<Step> for PackedStep {
             Step::Value(key) => (8, key),
             Step::Element => (9, 0),
             Step::Hidden => (10, 0),
-            Step::Native(hops) => (11, hops),
-            Step::TensorData => (12, 0),
+            Step::Native(trail) => (11, trail.to_bits()),
+            Step::TensorElements => (12, 0),
         };
         Self(value << 8 | tag)
     }
@@ -109,8 +110,8 @@ impl From<PackedStep> for Step {
             8 => Self::Value(value),
             9 => Self::Element,
             10 => Self::Hidden,
-            11 => Self::Native(value),
-            _ => Self::TensorData,
+            11 => Self::Native(Trail::from_bits(value)),
+            _ => Self::TensorElements,
         }
     }
 }
@@ -118,28 +119,29 @@ impl From<PackedStep> for Step {
 impl Step {
     #[inline]
     pub fn is_native(self) -> bool {
-        matches!(self, Self::Native(_) | Self::TensorData)
+        matches!(self, Self::Native(_) | Self::TensorElements)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::native::Owner;
 
     #[test]
     fn every_step_survives_packing() {
         let address = (1 << 47) - 8;
-        let with_value = [
-            Step::Root,
-            Step::Attribute,
-            Step::Member,
-            Step::Local,
-            Step::Index,
-            Step::Value,
-            Step::Native,
+        let with_value =
+            [Step::Root, Step::Attribute, Step::Member, Step::Local, Step::Index, Step::Value];
+        let native = Step::Native(Trail { owner: Owner::Dataset, hops: 3, words: Some(u32::MAX) });
+        let plain = [
+            Step::Namespace,
+            Step::Temporary,
+            Step::Element,
+            Step::Hidden,
+            Step::TensorElements,
+            native,
         ];
-        let plain =
-            [Step::Namespace, Step::Temporary, Step::Element, Step::Hidden, Step::TensorData];
         let fields = FIELDS.map(|(field, _)| Step::Field(field));
         for step in with_value.map(|make| make(address)).into_iter().chain(plain).chain(fields) {
             assert_eq!(Step::from(PackedStep::from(step)), step);

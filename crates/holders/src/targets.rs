@@ -15,7 +15,7 @@ const SIZE_CLASS_BYTES: u64 = 16;
 /// One small object is counted for about this part of all the arenas, which bounds their number.
 const ARENA_SAMPLES: u64 = 20_000;
 /// A search ends once it has explained this much of every group.
-const ENOUGH: f64 = 0.95;
+const ENOUGH: f64 = 0.9;
 
 /// A live allocation.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::Map;
-use crate::python::{Heap, Object};
+use crate::python::{Heap, Link, Object};
 use crate::step::Step;
 use crate::walk::{NodeId, Paths};
 
@@ -20,6 +20,7 @@ const MIN_LINKS: usize = 3;
 /// In a container this long, an item with a block or two is more likely a sample than special.
 const LONG_ITEMS: u64 = 64;
 const SEVERAL_CLAIMS: u64 = 4;
+const MAX_ALIASES: usize = 32;
 
 #[derive(Default)]
 struct Branch {
@@ -43,6 +44,8 @@ pub(crate) struct Tree<'a> {
 pub(crate) struct Gathering {
     /// Heaviest first.
     pub nodes: Vec<NodeId>,
+    /// More of them, which a loop's variable reached first.
+    pub aliases: Vec<NodeId>,
     pub chain: Option<Chain>,
     pub bytes: u64,
     /// The part of `bytes` on the way to which something has a second reference.
@@ -145,12 +148,45 @@ impl<'a> Tree<'a> {
         below
     }
 
+    /// In `for layer in layers`, `layer.cache` is one more of `layers[*].cache`.
+    pub fn join_aliases(&self, heap: &mut Heap, gatherings: &mut Vec<Gathering>) {
+        for at in (1..gatherings.len().min(MAX_ALIASES)).rev() {
+            let [node] = gatherings[at].nodes[..] else { continue };
+            let is_home =
+                |own: &Gathering| own.nodes.len() > 1 && self.is_sibling(heap, own.nodes[0], node);
+            if let Some(home) = gatherings[..at].iter().position(is_home) {
+                let alias = gatherings.remove(at);
+                let home = &mut gatherings[home];
+                home.aliases.push(node);
+                home.credits.extend(alias.credits);
+                (home.bytes, home.shared_bytes) =
+                    (home.bytes + alias.bytes, home.shared_bytes + alias.shared_bytes);
+            }
+        }
+    }
+
+    /// Whether two nodes are reached by the same steps from two items of one container.
+    fn is_sibling(&self, heap: &mut Heap, mut ours: NodeId, mut theirs: NodeId) -> bool {
+        let node = |id: NodeId| self.paths.nodes[id as usize];
+        while self.step(ours) == self.step(theirs) && node(ours).parent() != ours {
+            (ours, theirs) = (node(ours).parent(), node(theirs).parent());
+        }
+        let is_item = matches!(self.step(ours), Step::Index(_) | Step::Value(_) | Step::Element);
+        let mut links = Vec::new();
+        if let Some(container) = self.object(heap, node(ours).parent()).filter(|_| is_item) {
+            heap.links(container, false, 0, &mut links);
+        }
+        links
+            .iter()
+            .any(|link| matches!(*link, Link::Object(to, _) if to == node(theirs).address()))
+    }
+
     fn siblings(&self, nodes: &[NodeId]) -> Vec<(Siblings, Vec<NodeId>)> {
         let mut groups = Map::<_, (Siblings, Vec<_>)>::default();
         for &child in nodes.iter().flat_map(|&node| self.children(node)) {
             let (key, kind) = match self.step(child) {
                 Step::Index(_) | Step::Value(_) | Step::Element => (Step::Element, Siblings::Items),
-                Step::Native(_) | Step::TensorData => (Step::TensorData, Siblings::Native),
+                Step::Native(_) | Step::TensorElements => (Step::TensorElements, Siblings::Native),
                 step @ (Step::Hidden | Step::Temporary) => (step, Siblings::Unnamed(step)),
                 step => (step, Siblings::Named(step)),
             };

@@ -46,6 +46,7 @@ pub(crate) fn follow(walk: &mut Walk) -> Result<(), Stop> {
             };
             walk.spread(&Vec::from_iter(objects.into_iter().map(seed)))?;
         }
+        walk.follow_deferred()?;
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The breadth-first walk from the roots, which notes the first path to each object.
 
 use crate::memory::Address;
-use crate::native::Native;
+use crate::native::{Native, Trail};
 use crate::python::{Heap, Kind, Link, Object};
 use crate::roots::{Roots, Seed};
 use crate::step::{Field, PackedStep, Step};
@@ -122,18 +122,19 @@ impl<'w, 'm> Walk<'w, 'm> {
         }
     }
 
-    /// Follows every Python reference from the named roots, and then pointers into native memory.
-    pub fn follow_names(&mut self) -> Result<(), Stop> {
+    /// Walks from the program's modules and from all frames. That is a small part of most heaps.
+    pub fn follow_program(&mut self) -> Result<(), Stop> {
         let roots = self.roots;
         self.spread(&roots.users)?;
-        let users_pointers = self.deferred.as_ref().map_or(0, Vec::len);
         self.spread(&roots.library_frames)?;
-        self.spread(&roots.library_modules)?;
-        let deferred = self.deferred.take().unwrap_or_default();
-        for pointers in <[_; 2]>::from(deferred.split_at(users_pointers)) {
-            self.batch.extend(pointers);
-            self.spread(&[])?;
-        }
+        self.follow_deferred()
+    }
+
+    /// Follows what was put off, and all of its kind that it leads to.
+    pub fn follow_deferred(&mut self) -> Result<(), Stop> {
+        self.batch.extend(self.deferred.take().into_iter().flatten());
+        self.spread(&[])?;
+        self.deferred = Some(Vec::new());
         Ok(())
     }
 
@@ -168,7 +169,7 @@ impl<'w, 'm> Walk<'w, 'm> {
             Link::Object(dict, step @ Step::Namespace) => {
                 self.add(Node::new(dict, step, seed.root as NodeId)).map(drop)
             }
-            link => self.follow(seed.root as NodeId, 0, link),
+            link => self.follow(seed.root as NodeId, link),
         }
     }
 
@@ -187,10 +188,9 @@ impl<'w, 'm> Walk<'w, 'm> {
         self.check_bounds(0)?;
         let (address, step) =
             (self.paths.nodes[id as usize].address(), self.paths.nodes[id as usize].step());
-        if step.is_native() {
-            self.native.links(self.heap, address, links);
-            let hops = if let Step::Native(hops) = step { hops } else { 0 };
-            return links.drain(..).try_for_each(|link| self.follow(id, hops, link));
+        if let Step::Native(trail) = step {
+            self.native.links(self.heap, address, trail, links);
+            return links.drain(..).try_for_each(|link| self.follow(id, link));
         }
         let Some(object) = self.heap.object(address) else { return Ok(()) };
         let is_tensor = self.heap.type_of(object).kind == Kind::EagerTensor;
@@ -201,16 +201,16 @@ impl<'w, 'm> Walk<'w, 'm> {
                 if let (Link::Native(handle), true) = (link, is_tensor)
                     && let Some(data) = self.native.eager_data(&mut self.heap.reader, handle)
                 {
-                    self.follow(id, 0, data)?;
+                    self.follow(id, data)?;
                 }
-                self.follow(id, 0, link)?;
+                self.follow(id, link)?;
             }
         }
         Ok(())
     }
 
     #[inline]
-    fn follow(&mut self, from: NodeId, hops: u64, link: Link) -> Result<(), Stop> {
+    fn follow(&mut self, from: NodeId, link: Link) -> Result<(), Stop> {
         match link {
             Link::Object(to, _) if self.visited.contains(to) => {}
             // A library's classes are reached from its modules.
@@ -223,10 +223,8 @@ impl<'w, 'm> Walk<'w, 'm> {
             }
             Link::Native(to) => {
                 // A field of a Python object is zeroed when it is made, so it is never stale.
-                if !self.paths.nodes[from as usize].step().is_native() {
-                    self.credit(from, to, Pointer::Bare, false);
-                }
-                self.defer(Node::new(to, Step::Native(hops), from));
+                self.credit(from, to, Pointer::Bare, false);
+                self.defer(Node::new(to, Step::Native(Trail::START), from));
             }
         }
         if self.batch.len() >= BATCH_LINKS { self.admit_batch() } else { self.check_bounds(0) }
@@ -273,8 +271,8 @@ impl<'w, 'm> Walk<'w, 'm> {
 
     fn admit_native(&mut self, node: Node) -> Result<(), Stop> {
         let admitted = self.native.admit(&mut self.heap.reader, node.address(), node.step());
-        if let Some((start, step)) = admitted.filter(|&(start, _)| self.visited.insert(start)) {
-            let id = self.add(Node::new(start, step, node.parent))?;
+        if let Some((start, trail)) = admitted.filter(|&(start, _)| self.visited.insert(start)) {
+            let id = self.add(Node::new(start, Step::Native(trail), node.parent))?;
             self.credit(id, start, Pointer::Bare, false);
         }
         Ok(())

@@ -31,11 +31,11 @@ pub struct LiveBlocks<'a> {
 pub(crate) struct Newest(u64);
 
 impl Newest {
-    const LARGE_BYTES: u64 = 1 << 20;
+    const LARGE_BYTES: u64 = 128 << 10;
 
     #[inline]
     pub fn note(&mut self, address: u64, charge: &Charge) {
-        if charge.bytes() >= Self::LARGE_BYTES {
+        if charge.bytes() >= Self::LARGE_BYTES && charge.weight.variance == 0.0 {
             self.0 = address;
         }
     }

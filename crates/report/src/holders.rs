@@ -9,6 +9,7 @@ use crate::failure::{self, Cause};
 use crate::files::FileNames;
 use crate::finding::{Detail, Finding, Verdict};
 use crate::growing;
+use crate::site::Site;
 use crate::subject::Subject;
 use crate::suppress::Patterns;
 
@@ -35,12 +36,25 @@ pub fn suspects(mut record: Record) -> Vec<Suspect> {
     let mut is_taken = vec![false; record.callsites.len()];
     let suspect = |finding: Finding| {
         let gainers = finding.sites.iter().filter(|site| site.bytes > 0);
+        let keeps_all = finding.kind != Verdict::Inconclusive && gainers.clone().all(is_refilling);
+        let gainers = gainers.filter(|site| keeps_all || !is_refilling(site));
         let gainers =
             gainers.filter(|site| !std::mem::replace(&mut is_taken[site.index as usize], true));
         let callsites: Vec<_> = gainers.map(|site| (site.index, site.bytes)).collect();
         (!callsites.is_empty()).then_some(Suspect { space: finding.space, callsites })
     };
     findings.into_iter().filter_map(suspect).collect()
+}
+
+/// Whether a callsite has held about as much before, and then let most of it go.
+fn is_refilling(site: &Site) -> bool {
+    let mut crest_bytes = 0;
+    site.history.iter().any(|point| {
+        let has_fallen = point.low_bytes < crest_bytes / 2
+            && site.totals.live_bytes <= crest_bytes + crest_bytes / 4;
+        crest_bytes = crest_bytes.max(point.high_bytes);
+        has_fallen
+    })
 }
 
 fn is_by_growth(finding: &Finding) -> bool {
@@ -129,8 +143,12 @@ impl<'a> Holding<'a> {
         self.search.holders.unnamed.as_ref().filter(|own| self.is_most(own.bytes))
     }
 
+    /// Where a path has a part of one line's bytes, the rest is most likely its native side, as a
+    /// graph's nodes are a `tf.function`'s.
     pub fn native_bytes(self) -> Option<u64> {
-        Some(self.search.holders.native_bytes).filter(|&bytes| self.is_most(bytes))
+        let Search { occasion, holders, .. } = self.search;
+        let is_apart = holders.paths.is_empty() || *occasion != Occasion::Growth;
+        Some(holders.native_bytes).filter(|&bytes| is_apart && self.is_most(bytes))
     }
 
     pub fn stored_at(self, path: &HeldBy) -> Option<Frame<'a>> {

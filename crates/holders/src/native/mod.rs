@@ -5,14 +5,13 @@
 //! a row through memory of no known class. A tensor's data is taken from its buffer alone.
 
 mod rtti;
+mod trail;
 
 use crate::memory::{Address, Reader, WORD, is_pointer};
 use crate::python::{Heap, Link};
 use crate::step::Step;
 use rtti::{Classes, Role};
-
-/// So many pointers are followed in a row through memory of no known class.
-const MAX_HOPS: u64 = 4;
+pub(crate) use trail::{Owner, Trail};
 
 const BUFFER_REFERENCES: u64 = 8;
 const BUFFER_DATA: u64 = 16;
@@ -34,8 +33,9 @@ const CHUNK_IS_MAPPED: u64 = 2;
 const CHUNK_ALIGNMENT: u64 = 16;
 const MAX_CHUNK_BYTES: u64 = 1 << 36;
 const MAX_SCANNED_BYTES: u64 = 16 << 20;
-/// A block with no pointer in so many bytes holds plain data.
-const DATA_BYTES: u64 = 16 << 10;
+/// A larger block of no known class is read only if the word after its pointer gives its extent, as
+/// in C++'s containers. Otherwise it is plain data, with whatever was there before.
+const SMALL_BLOCK_BYTES: u64 = 2048;
 
 pub(crate) struct Native {
     classes: Classes,
@@ -54,7 +54,7 @@ impl Native {
 
     /// The data of the tensor behind a field of an `EagerTensor`, if that field is its handle.
     pub fn eager_data(&mut self, reader: &mut Reader, handle: Address) -> Option<Link> {
-        (self.role(reader, handle)? == Role::Owner).then_some(())?;
+        (self.role(reader, handle)? == Role::Owner(Owner::Handle)).then_some(())?;
         let mut places = (3..HANDLE_BYTES / WORD).map(|index| handle + index * WORD);
         let (link, _) = places.find_map(|place| self.tensor(reader, place))?;
         let is_handle_shared = reader.int(handle + BUFFER_REFERENCES)? > 1;
@@ -80,28 +80,34 @@ impl Native {
         Some((Link::Buffer { data, is_shared: references > 1 }, dtype))
     }
 
-    /// The allocation that a pointer leads to and the step to it, if it is to be followed.
+    /// The allocation that a pointer leads to and the trail in it, if it is to be entered.
     pub fn admit(
         &mut self,
         reader: &mut Reader,
         to: Address,
         step: Step,
-    ) -> Option<(Address, Step)> {
-        let Step::Native(hops) = step else {
-            return self.block_bytes(reader, to).map(|_| (to, step));
+    ) -> Option<(Address, Trail)> {
+        let Step::Native(trail) = step else {
+            return self.block_bytes(reader, to).map(|_| (to, Trail::at(Owner::Elements)));
         };
         let class = self.classes.of(reader, to);
-        let start = to - class.map_or(0, |class| class.offset);
+        let start = to - class.map_or(0, |class| class.offset).min(to);
+        let bytes = self.block_bytes(reader, start)?;
         let role = match class.map(|class| class.role) {
             Some(Role::SharedPointer) => self.role(reader, to + SHARED_OBJECT),
             role => role,
         };
-        let hops = match role {
+        let trail = match role {
             Some(Role::Hub | Role::Buffer) => return None,
-            Some(Role::Owner) => 0,
-            _ => Some(hops + 1).filter(|&hops| hops <= MAX_HOPS)?,
+            Some(Role::Owner(owner)) => trail.enter(owner)?,
+            _ => {
+                let is_extent = |words: &u32| u64::from(*words) * WORD <= bytes;
+                let words = trail.words.filter(is_extent).filter(|_| class.is_none());
+                let words = if bytes <= SMALL_BLOCK_BYTES { None } else { words.or(Some(0)) };
+                Trail { words, ..trail.onward()? }
+            }
         };
-        self.block_bytes(reader, start).map(|_| (start, Step::Native(hops)))
+        Some((start, trail))
     }
 
     /// The size of the block in use that starts at an address.
@@ -120,24 +126,40 @@ impl Native {
     }
 
     /// Adds what an admitted allocation points to.
-    pub fn links(&mut self, heap: &mut Heap, start: Address, links: &mut Vec<Link>) -> Option<()> {
-        let end = start + self.block_bytes(&mut heap.reader, start)?.min(MAX_SCANNED_BYTES);
-        let mut last_pointer = start;
+    pub fn links(
+        &mut self,
+        heap: &mut Heap,
+        start: Address,
+        trail: Trail,
+        links: &mut Vec<Link>,
+    ) -> Option<()> {
+        let bytes = self.block_bytes(&mut heap.reader, start)?;
+        let end = start
+            + trail.words.map_or(bytes, |words| u64::from(words) * WORD).min(MAX_SCANNED_BYTES);
         for place in (start..end).step_by(WORD as usize) {
             let to = heap.reader.word(place)?;
-            if !is_pointer(to) || (start..end).contains(&to) {
-                (place - last_pointer < DATA_BYTES).then_some(())?;
+            if !is_pointer(to) || (start..start + bytes).contains(&to) {
                 continue;
             }
-            last_pointer = place;
-            match self.tensor(&mut heap.reader, place) {
+            let tensor = trail.may_reach_tensors().then(|| self.tensor(&mut heap.reader, place));
+            match tensor.flatten() {
                 Some((link @ Link::Buffer { data, .. }, dtype)) => {
                     links.push(link);
                     let points = POINTING_DTYPES.contains(&dtype) && is_pointer(data);
-                    links.extend(points.then_some(Link::Object(data, Step::TensorData)));
+                    links.extend(points.then_some(Link::Object(data, Step::TensorElements)));
                 }
-                _ if heap.object(to).is_some() => links.push(Link::Object(to, Step::Hidden)),
-                _ => links.push(Link::Native(to)),
+                _ if trail.may_reach_objects() && heap.object(to).is_some() => {
+                    links.push(Link::Object(to, Step::Hidden));
+                }
+                _ => {
+                    // A vector has its end next, and a hash table or a deque its number of slots.
+                    let next = heap.reader.word(place + WORD).unwrap_or(0);
+                    let words = if next > to { (next - to) / WORD } else { next };
+                    links.push(Link::Object(
+                        to,
+                        Step::Native(Trail { words: words.try_into().ok(), ..trail }),
+                    ));
+                }
             }
         }
         Some(())

@@ -1,18 +1,19 @@
 //! The class of a C++ object, from its run-time type information in the Itanium ABI.
 
+use super::Owner;
 use crate::Map;
 use crate::memory::{Address, Reader, WORD};
 
 /// Classes that own what they point to, as parts of mangled names. Their subclasses do too.
-const OWNERS: &[&str] = &[
-    "12TensorHandleE",
-    "12ResourceBaseE",
-    "12IteratorBaseE",
-    "11DatasetBaseE",
-    "12GradientTape",
-    "11MessageLiteE",
+const OWNERS: [(&str, Owner); 5] = [
+    ("12GradientTape", Owner::Tape),
+    ("12TensorHandleE", Owner::Handle),
+    ("12ResourceBaseE", Owner::Resource),
+    ("12IteratorBaseE", Owner::Iterator),
+    ("11DatasetBaseE", Owner::Dataset),
 ];
 const BUFFER: &str = "12TensorBufferE";
+const MESSAGE: &str = "11MessageLiteE";
 const SHARED_POINTER: &str = "_Sp_counted_ptr_inplace";
 /// TensorFlow's other classes include its context, devices and allocators. Nearly every object
 /// points to those, and they point to nearly everything.
@@ -27,7 +28,7 @@ const MAX_REMEMBERED: usize = 100_000;
 pub(super) enum Role {
     /// A `TensorBuffer`.
     Buffer,
-    Owner,
+    Owner(Owner),
     /// The block of a `std::make_shared`, with the object inside it.
     SharedPointer,
     /// What it points to is not kept by whoever points to it.
@@ -65,13 +66,14 @@ fn describe(reader: &mut Reader, table: Address) -> Option<Class> {
         names.push(name(reader, info)?);
     }
     let derives =
-        |part: &str| names.iter().any(|name| name.contains(part) && name.starts_with('N'));
-    let role = match () {
+        |part: &str| names.iter().any(|name| name.starts_with('N') && name.contains(part));
+    let is_frameworks = FRAMEWORK_NAMESPACES.iter().any(|own| names[0].starts_with(own));
+    let role = match OWNERS.into_iter().find(|(part, _)| derives(part)) {
         _ if names[0].contains(SHARED_POINTER) => Role::SharedPointer,
         _ if derives(BUFFER) => Role::Buffer,
-        _ if OWNERS.iter().any(|part| derives(part)) => Role::Owner,
-        _ if FRAMEWORK_NAMESPACES.iter().any(|own| names[0].starts_with(own)) => Role::Hub,
-        _ => Role::Unknown,
+        Some((_, owner)) => Role::Owner(owner),
+        None if is_frameworks && !derives(MESSAGE) => Role::Hub,
+        None => Role::Unknown,
     };
     Some(Class { role, offset })
 }

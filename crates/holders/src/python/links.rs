@@ -16,13 +16,13 @@ const MAX_DEQUE_ITEMS: u64 = 1 << 21;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Link {
-    /// What should be an object.
+    /// What should be an object or, if the step is a native one, an allocation.
     Object(Address, Step),
     /// The start of an allocation that the object owns.
     Storage(Address),
     /// Some address in a tensor or an array, which keeps all of its block.
     Buffer { data: Address, is_shared: bool },
-    /// A pointer to something that is not a Python object.
+    /// A field that points to something other than a Python object.
     Native(Address),
 }
 

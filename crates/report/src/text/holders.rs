@@ -61,12 +61,11 @@ fn of(holding: Holding, site: Option<&Site>, most_paths: usize) -> Vec<String> {
         )
     }));
     lines.extend(holding.native_bytes().map(|bytes| {
-        let lead = if holders.paths.is_empty() { "held by" } else { "the rest is in" };
         let library = site.and_then(native_code).and_then(Frame::module).map(|module| {
-            format!("; {} allocated it", name(&String::from_utf8_lossy(module.path.name())))
+            format!(", made in {}", name(&String::from_utf8_lossy(module.path.name())))
         });
         format!(
-            "{lead} native code  {}, which no Python object was seen to reach{}",
+            "held by native code  {}, which no Python object reaches{}",
             amount(bytes),
             library.unwrap_or_default()
         )
@@ -93,7 +92,11 @@ fn fitted(path: &HeldBy) -> String {
 /// Such as `a list of 412 when last seen, from main, filled at train.py:19`.
 fn detail(holding: Holding, path: &HeldBy) -> String {
     let name = words::fit(&path.type_name, NAME_COLUMNS);
-    let article = if name.starts_with(|first| "aeioAEIO".contains(first)) { "an" } else { "a" };
+    let article = if name == "ndarray" || name.starts_with(|first| "aeioAEIO".contains(first)) {
+        "an"
+    } else {
+        "a"
+    };
     let is_container = ["list", "dict", "set", "tuple", "deque"]
         .iter()
         .any(|own| name.to_lowercase().ends_with(own));
