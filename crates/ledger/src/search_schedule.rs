@@ -46,6 +46,7 @@ pub struct SearchSchedule {
     next_floor_ns: u64,
     look_ns: u64,
     waited_ns: u64,
+    waited_until_ns: u64,
 }
 
 impl SearchSchedule {
@@ -124,9 +125,8 @@ impl SearchSchedule {
         self.is_due
     }
 
-    /// Returns whether a look is due, which is then under way.
-    pub fn begin_look(&mut self) -> bool {
-        std::mem::take(&mut self.is_due)
+    pub fn begin_look(&mut self) {
+        self.is_due = false;
     }
 
     /// `look_ns` is what judging took, without any search.
@@ -145,13 +145,14 @@ impl SearchSchedule {
     }
 
     /// The longest that the program may be made to wait now.
-    pub fn allowance_ns(&self, now_ns: u64) -> u64 {
+    fn allowance_ns(&self, now_ns: u64) -> u64 {
         (ALL_WAITS_NS + now_ns / WAITS_PART).saturating_sub(self.waited_ns).min(LONGEST_WAIT_NS)
     }
 
-    /// A wait that ran out is not repeated for the same look.
-    pub fn note_wait(&mut self, waited_ns: u64) {
-        self.waited_ns += waited_ns;
+    /// Threads that wait together count once. A wait that ran out is not repeated for the same look.
+    pub fn note_wait(&mut self, began_ns: u64, ended_ns: u64) {
+        self.waited_ns += ended_ns.saturating_sub(began_ns.max(self.waited_until_ns));
+        self.waited_until_ns = self.waited_until_ns.max(ended_ns);
         self.must_wait = false;
         self.spaces.iter_mut().for_each(|marks| marks.wait_bytes = u64::MAX);
     }
@@ -202,7 +203,8 @@ mod tests {
 
         fn serve(&mut self, now_ns: u64) {
             self.schedule.tick(&self.accounts, now_ns);
-            self.looks += u32::from(self.schedule.begin_look());
+            self.looks += u32::from(self.schedule.is_due());
+            self.schedule.begin_look();
             self.schedule.end_look(0);
         }
     }
@@ -240,7 +242,7 @@ mod tests {
         for _ in 0..1000 {
             let _kept = job.allocate(8 * MIB);
             if let Some(wait_ns) = job.schedule.wait_ns(0) {
-                job.schedule.note_wait(wait_ns);
+                job.schedule.note_wait(waited_ns, waited_ns + wait_ns);
                 waited_ns += wait_ns;
             }
         }

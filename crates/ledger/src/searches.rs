@@ -14,7 +14,7 @@ impl Searches {
     pub fn add(&mut self, mut search: Search) {
         let known = || self.0.iter().flat_map(|own| &own.holders.paths);
         for path in &mut search.holders.paths {
-            path.stored_at = known().filter(|own| is_same(own, path)).find_map(|own| own.stored_at);
+            path.stored_at = known().filter(|own| own.is_same(path)).find_map(|own| own.stored_at);
         }
         let is_earlier = |old: &Search| match (old.occasion, search.occasion) {
             _ if old.space != search.space => false,
@@ -41,16 +41,17 @@ impl Searches {
     /// Notes the line at which the container at the end of a path was seen to grow.
     pub fn note_store(&mut self, path: &HeldBy, line: PythonFrameId) {
         let paths = self.0.iter_mut().flat_map(|search| &mut search.holders.paths);
-        paths.filter(|own| is_same(own, path)).for_each(|own| own.stored_at = Some(line));
+        paths.filter(|own| own.is_same(path)).for_each(|own| own.stored_at = Some(line));
+    }
+
+    pub fn knows_store(&self, path: &HeldBy) -> bool {
+        let mut paths = self.0.iter().flat_map(|search| &search.holders.paths);
+        paths.any(|own| own.is_same(path) && own.stored_at.is_some())
     }
 
     pub fn export(&self, record: &mut Record) {
         record.searches = self.0.clone();
     }
-}
-
-fn is_same(a: &HeldBy, b: &HeldBy) -> bool {
-    (&a.path, &a.function) == (&b.path, &b.function)
 }
 
 /// A search that ran as the program let go of a container, or that was cut short, names less than

@@ -89,8 +89,15 @@ impl NoSearch {
         match self {
             Self::Off => "GPUMEM_HOLDERS is off",
             Self::UnknownInterpreter => "gpumem does not know this interpreter's objects",
-            Self::Forbidden => "a sandbox forbids process_vm_readv",
+            Self::Forbidden => "a sandbox keeps the process from reading its own memory",
         }
+    }
+}
+
+impl HeldBy {
+    /// Whether two searches found the same holder.
+    pub fn is_same(&self, other: &Self) -> bool {
+        (&self.path, &self.function) == (&other.path, &other.function)
     }
 }
 

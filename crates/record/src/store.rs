@@ -41,7 +41,7 @@ pub enum LoadError {
     NoRun(PathBuf),
 }
 
-fn file_in(run: &Path, process: &Process) -> PathBuf {
+pub fn file_in(run: &Path, process: &Process) -> PathBuf {
     run.join(format!("{}-{:x}.{EXTENSION}", process.pid, process.started_unix_ns))
 }
 

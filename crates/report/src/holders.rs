@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use gpumem_record::{HeldBy, Occasion, Record, Search, Space, Unnamed};
 
 use crate::blame::Frame;
-use crate::failure::{self, Cause};
+use crate::failure::{self, Cause, Shortage};
 use crate::files::FileNames;
 use crate::finding::{Detail, Finding, Verdict};
 use crate::growing;
@@ -22,6 +22,12 @@ const FEWEST_BLOCKS: f64 = 2.5;
 pub struct Suspect {
     pub space: Space,
     pub callsites: Vec<(u32, u64)>,
+}
+
+impl Suspect {
+    pub fn gained_bytes(&self) -> u64 {
+        self.callsites.iter().map(|site| site.1).fold(0, u64::saturating_add)
+    }
 }
 
 /// The lines that a report would call growing if the process ended now, or nearly would.
@@ -83,19 +89,19 @@ impl<'a> Holding<'a> {
             let search = searches().find(|search| is_of_line(search, finding, gained_bytes))?;
             Some(Self { record, search, whole_bytes })
         };
-        let of_space = |at_ns| {
-            let search =
-                searches().find(|own| own.occasion == Occasion::Failure && own.at_ns >= at_ns)?;
-            Some(Self::of_search(record, search))
+        // A request that is refused again is searched at again only if much has changed.
+        let of_space = |why: &Shortage| {
+            let search = searches().find(|own| own.occasion == Occasion::Failure)?;
+            let is_alike =
+                search.holders.sought_bytes.abs_diff(why.judged_bytes) <= why.judged_bytes / 4;
+            is_alike.then(|| Self::of_search(record, search))
         };
         match (finding.kind, &finding.detail) {
             (Verdict::Growing | Verdict::Inconclusive, _) => of_line(finding.bytes),
             (_, Detail::Shortage(why)) if why.cause == Cause::Growth => {
-                of_line(gained_bytes).or_else(|| of_space(why.failure.moment.at_ns))
+                of_line(gained_bytes).or_else(|| of_space(why))
             }
-            (_, Detail::Shortage(why)) => {
-                of_space(why.failure.moment.at_ns).or_else(|| of_line(gained_bytes))
-            }
+            (_, Detail::Shortage(why)) => of_space(why).or_else(|| of_line(gained_bytes)),
             _ => None,
         }
     }

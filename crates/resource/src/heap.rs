@@ -7,7 +7,9 @@ use gpumem_sys::thread::{self, ReentrancyGuard};
 use gpumem_sys::{kernel, own_heap};
 use gpumem_tracker::sampling::{self, STRIDES};
 use gpumem_tracker::supervisor::{self, Context};
-use gpumem_tracker::{self as tracker, AllocatorMarks, Request, Source, buffers, config};
+use gpumem_tracker::{
+    self as tracker, AllocatorMarks, Request, Source, buffers, config, store_watch,
+};
 
 use crate::Refusal;
 use crate::host_limit::Tally;
@@ -68,6 +70,9 @@ fn record(address: usize, bytes: usize, alignment: usize, weight: Weight, old: O
 #[inline]
 pub fn release(address: usize) {
     let Some(inside) = ReentrancyGuard::enter_cancellable() else { return };
+    if store_watch::is_watched(address) {
+        tracker::with(&inside, |tracker| tracker.release_watched(address, None));
+    }
     supervisor::poll(&inside, Context::Hook);
     if buffers::free_block(&inside, address as u64) {
         supervisor::start_service_if_safe(&inside);
@@ -77,6 +82,9 @@ pub fn release(address: usize) {
 /// Makes a call to `realloc`, which returns the new address, or zero.
 #[inline]
 pub fn resize(old: usize, bytes: usize, call: impl FnOnce() -> usize) -> usize {
+    if store_watch::is_watched(old) {
+        tracker::enter(|tracker| tracker.release_watched(old, Some(bytes as u64)));
+    }
     let (charge, address) = (tracker::enter(|tracker| tracker.take_block(old)).flatten(), call());
     if address != 0 {
         offer(address, bytes, 1, charge);

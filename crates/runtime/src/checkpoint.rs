@@ -3,7 +3,9 @@
 //! A process that runs out of memory is often killed, so it saves its record as it goes. A failure
 //! is saved and printed at once, since the program may catch the error, hang or crash.
 
-use gpumem_record::store::Run;
+use std::path::PathBuf;
+
+use gpumem_record::store::{self, Run};
 use gpumem_record::{Gauge, Space};
 use gpumem_report::{Report, Verdict};
 use gpumem_settings::ReportTo;
@@ -31,6 +33,8 @@ static SAVING: Lock<Option<Saving>> = Lock::new(None);
 #[derive(Default)]
 struct Saving {
     role: Option<Role>,
+    /// Where the record is kept, once it has been saved.
+    file: Option<PathBuf>,
     saved_ns: u64,
     saved_peak_bytes: u64,
     saved_changes: u64,
@@ -64,6 +68,18 @@ fn is(fact: impl FnOnce(&Saving) -> bool) -> bool {
 
 pub fn has_reported() -> bool {
     is(|saving| saving.has_reported)
+}
+
+pub fn record_file() -> Option<PathBuf> {
+    SAVING.with(|saving| saving.as_ref()?.file.clone())?
+}
+
+/// Has the next round save the record, however lately it was saved.
+pub fn save_soon() {
+    SAVING.with(|saving| {
+        let saving = saving.get_or_insert_default();
+        (saving.owes_record, saving.not_before_ns) = (true, 0);
+    });
 }
 
 /// Whether the saved record, if one is kept, is that of the ledger at this count of changes.
@@ -170,7 +186,7 @@ fn write(inside: &ReentrancyGuard, may_report: bool) -> Option<bool> {
         let now = membership.role();
         membership.former_role(&now).unwrap_or(now)
     });
-    let (is_wanted, mut has_reported) = (publish::is_wanted(config, &role), false);
+    let (is_wanted, mut has_reported, mut file) = (publish::is_wanted(config, &role), false, None);
     if is_wanted || owes_report {
         let room = Room::now();
         let mut record =
@@ -180,6 +196,7 @@ fn write(inside: &ReentrancyGuard, may_report: bool) -> Option<bool> {
             gpumem_report::resolve_names(&mut record);
         }
         let is_kept = publish::save(config, &role, &record);
+        file = is_kept.then(|| store::file_in(&role.folder, &record.process));
         if owes_report {
             let run = Run::of(role.folder.clone(), vec![record]);
             let report = Report::new(&run);
@@ -195,7 +212,7 @@ fn write(inside: &ReentrancyGuard, may_report: bool) -> Option<bool> {
         saving.not_before_ns = now_ns + ((now_ns - began_ns) * SAVE_SPACING).min(SAVE_EVERY_NS);
         saving.has_reported |= has_reported;
         saving.is_pointless = !is_wanted;
-        saving.role = Some(role);
+        (saving.role, saving.file) = (Some(role), file);
         has_reported
     })
 }

@@ -5,6 +5,7 @@
 mod checkpoint;
 mod exit;
 mod forecast;
+mod holders;
 mod pages;
 mod publish;
 mod resident;

@@ -43,6 +43,10 @@ impl Room {
         Self(capacity(0).map_or(u64::MAX, |room| room.bytes / 2))
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.0
+    }
+
     pub fn callsites(&self, are_judged: bool) -> usize {
         let bytes_each = if are_judged { Self::JUDGED_BYTES } else { Self::SAVED_BYTES };
         Self::FEWEST_CALLSITES.max((self.0 / bytes_each) as usize)

@@ -19,7 +19,7 @@ use gpumem_tracker::family::{self, Standing};
 use gpumem_tracker::{self as tracker, Tracker, sampling};
 
 use crate::supervisor::Runtime;
-use crate::{checkpoint, forecast, pages, resident, service, signals, trim};
+use crate::{checkpoint, forecast, holders, pages, resident, service, signals, trim};
 
 const SANITIZERS: [&CStr; 4] =
     [c"__asan_init", c"__tsan_init", c"__msan_init", c"__lsan_do_leak_check"];
@@ -165,6 +165,7 @@ pub fn start_in_child(child: &Child, inside: &ReentrancyGuard, config: &'static 
     gpumem_resource::start_in_child(child);
     checkpoint::start_in_child(child);
     forecast::start_in_child(child);
+    holders::start_in_child();
     pages::start_in_child(child);
     resident::start_in_child(child);
     service::start_in_child();

@@ -7,7 +7,7 @@ use gpumem_tracker::buffers;
 use gpumem_tracker::supervisor::{Context, Supervisor};
 
 use crate::resident::{self, Reader};
-use crate::{checkpoint, forecast, service, signals};
+use crate::{checkpoint, forecast, holders, service, signals};
 
 pub struct Runtime;
 
@@ -20,6 +20,7 @@ impl Supervisor for Runtime {
         stderr::flush();
         if buffers::is_served() {
             service::note_activity();
+            holders::note_activity(inside);
             return checkpoint::report_if_owed(inside);
         }
         // A small process has no service thread, and nor has one in which none could be started.
@@ -34,11 +35,16 @@ impl Supervisor for Runtime {
         }
     }
 
+    fn wait_for_search(&self, inside: &ReentrancyGuard) {
+        holders::wait_for_look(inside);
+    }
+
     fn start_service(&self, inside: &ReentrancyGuard) {
         service::start(inside);
     }
 
     fn refused(&self, inside: &ReentrancyGuard, must_abort: bool) {
+        holders::wait_at_failure(inside);
         if must_abort {
             checkpoint::abort_at_limit(inside)
         } else {

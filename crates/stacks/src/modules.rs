@@ -33,6 +33,8 @@ pub struct Modules {
     /// The number of `dlclose` calls under way.
     unloading: u32,
     pub python_version: Option<String>,
+    /// Its build is one whose layout is known.
+    pub has_read_python: bool,
     gaps: Vec<String>,
     /// The frameworks' libraries, each with its framework's index.
     of_frameworks: Vec<(ModuleId, usize)>,
@@ -54,6 +56,7 @@ impl Modules {
             python_frames,
             unloading,
             python_version,
+            has_read_python: false,
             gaps,
             of_frameworks,
         }
@@ -220,7 +223,7 @@ impl Modules {
             self.gaps.extend(interpreter.is_none().then(|| {
                 format!("Python {version} is not a build that gpumem can read, so stacks are native only.")
             }));
-            self.python_version = Some(version);
+            (self.python_version, self.has_read_python) = (Some(version), interpreter.is_some());
             self.interpreter = interpreter.map(|interpreter| (id, interpreter));
             cache::forget_all();
         }

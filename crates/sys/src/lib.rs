@@ -22,6 +22,7 @@ pub mod procfs;
 pub mod python;
 pub mod shared_file;
 pub mod signal;
+pub mod snoop;
 pub mod stack;
 pub mod stderr;
 pub mod thread;

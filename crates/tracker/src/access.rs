@@ -17,7 +17,7 @@ use gpumem_sys::thread::{self, ReentrancyGuard};
 use gpumem_sys::{cache, own_heap};
 
 use crate::config::Config;
-use crate::{Tracker, buffers};
+use crate::{Tracker, buffers, store_watch};
 
 static TRACKER: Lock<Option<Tracker>> = Lock::new(None);
 static STOPPED: AtomicBool = AtomicBool::new(false);
@@ -31,6 +31,7 @@ pub fn start(config: &'static Config) {
 /// A forked child has empty ledgers.
 pub fn start_in_child(child: &Child, config: &'static Config) {
     buffers::start_in_child(child);
+    store_watch::start_in_child();
     TRACKER.start_afresh(child, None);
     start(config);
 }

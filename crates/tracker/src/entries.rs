@@ -5,7 +5,7 @@ use gpumem_record::{Caller, Failure, Kind, NativeFrame, Space, Tags, Tape, Tenso
 use gpumem_stacks::NativeStack;
 
 use crate::batch::Capture;
-use crate::{AllocatorMarks, Tracker};
+use crate::{AllocatorMarks, Tracker, supervisor};
 
 /// A larger block keeps its line even while a framework starts, since it may be the program's data.
 const SMALL_BYTES: u64 = 1 << 20;
@@ -116,6 +116,12 @@ impl Tracker {
             self.accounts.note_tensor(&charge, || site.tensor(bytes));
         }
         self.failures.served(&self.accounts, space, site.thread, charge.callsite, bytes);
+        if self.may_search() {
+            self.search_schedule.note(&self.accounts, space, &charge, is_warm_up);
+            if self.search_schedule.wait_ns(now_ns).is_some() {
+                supervisor::ask_to_wait();
+            }
+        }
         self.review_standing();
         charge
     }

@@ -10,6 +10,7 @@ mod entries;
 pub mod family;
 mod marks;
 pub mod sampling;
+pub mod store_watch;
 pub mod supervisor;
 mod tracker;
 

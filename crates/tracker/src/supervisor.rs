@@ -1,7 +1,7 @@
 //! How a hook asks for work that is not its own. The runtime, which lies above, does that work.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use gpumem_stacks::NativeStack;
 use gpumem_sys::thread::ReentrancyGuard;
@@ -12,6 +12,7 @@ use crate::{Tracker, config};
 const POLL_EVERY_NS: u64 = 20_000_000;
 
 static LAST_POLL_NS: AtomicU64 = AtomicU64::new(0);
+static MUST_WAIT: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Context {
@@ -27,6 +28,9 @@ pub trait Supervisor: Sync {
 
     /// The program is at work.
     fn poll(&self, inside: &ReentrancyGuard, context: Context);
+
+    /// The program grows faster than its holders are sought.
+    fn wait_for_search(&self, inside: &ReentrancyGuard);
 
     /// The thread holds no lock that starting another would need.
     fn start_service(&self, inside: &ReentrancyGuard);
@@ -49,6 +53,14 @@ pub fn poll(_: &ReentrancyGuard, context: Context) {
     {
         supervisor.poll(&ReentrancyGuard::again(), context);
     }
+    if MUST_WAIT.load(Relaxed) && MUST_WAIT.swap(false, Relaxed) {
+        get().inspect(|supervisor| supervisor.wait_for_search(inside));
+    }
+}
+
+/// The next thread to [`poll`] waits.
+pub(crate) fn ask_to_wait() {
+    MUST_WAIT.store(true, Relaxed);
 }
 
 #[cold]

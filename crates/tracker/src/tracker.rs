@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::time::SystemTime;
 
 use gpumem_ledger::{
-    Accounts, Charge, Churn, CudaBlocks, Definitions, Failures, HeapBlocks, Labels, Map, Mappings,
-    PythonStack, Residency, Slabs, Stages,
+    Accounts, Charge, Churn, CudaBlocks, Definitions, Failures, HeapBlocks, Labels, LiveBlocks,
+    Map, Mappings, PythonStack, Residency, SearchSchedule, Searches, Slabs, Stages,
 };
 use gpumem_packages::Packages;
-use gpumem_record::{Coverage, Process, PythonFrameId, Rank, Record, Space};
+use gpumem_record::{Coverage, NoSearch, Process, PythonFrameId, Rank, Record, Space};
 use gpumem_settings::PoolMode;
 use gpumem_stacks::{Calls, Modules};
 use gpumem_sys::{allocator, kernel, own_heap};
@@ -18,6 +18,7 @@ use crate::buffers;
 use crate::config::Config;
 use crate::family::{Membership, Standing};
 use crate::sampling::STRIDES;
+use crate::store_watch::StoreWatches;
 
 /// A process that is neither Python nor a CUDA client counts once its heap passes this.
 const COUNTING_HEAP_BYTES: u64 = 16 << 20;
@@ -45,6 +46,9 @@ pub struct Tracker {
     pub original_lines: Map<PythonFrameId, Option<PythonFrameId>>,
     pub stages: Stages,
     pub failures: Failures,
+    pub searches: Searches,
+    pub search_schedule: SearchSchedule,
+    pub store_watches: StoreWatches,
     pub rank: Option<Rank>,
     /// Whether the last allocation was made by an import.
     pub is_warming_up: bool,
@@ -81,6 +85,7 @@ impl Tracker {
                 pool_headroom_bytes: Some(settings.pool_headroom_bytes),
                 pool_is_on: settings.pool != PoolMode::Off,
                 retention_is_known: allocator::is_glibcs(),
+                no_search: (!settings.finds_holders).then_some(NoSearch::Off),
                 ..Coverage::default()
             },
             membership: Membership::new(config),
@@ -91,6 +96,9 @@ impl Tracker {
             original_lines: Map::default(),
             stages: Stages::default(),
             failures: Failures::default(),
+            searches: Searches::default(),
+            search_schedule: SearchSchedule::default(),
+            store_watches: StoreWatches::default(),
             rank: config.rank.clone(),
             is_warming_up: false,
             served_bytes: 0,
@@ -149,6 +157,17 @@ impl Tracker {
         self.accounts.spaces().map(|space| self.accounts.live_bytes(space)).sum()
     }
 
+    /// Whether there is an interpreter whose objects may be searched for holders.
+    #[inline]
+    pub fn may_search(&self) -> bool {
+        self.coverage.no_search.is_none() && self.modules.interpreter().is_some()
+    }
+
+    pub fn live_blocks(&self) -> LiveBlocks<'_> {
+        let Self { accounts, heap, mappings, slabs, cuda, .. } = self;
+        LiveBlocks { accounts, heap, mappings, slabs, cuda }
+    }
+
     pub fn refund(&mut self, charge: Option<Charge>) {
         if let Some(charge) = charge {
             self.accounts.refund(charge);
@@ -191,7 +210,11 @@ impl Tracker {
             ..Process::default()
         };
         let mut record = Record { process, coverage: self.coverage.clone(), ..Record::default() };
+        if self.modules.python_version.is_some() && !self.modules.has_read_python {
+            record.coverage.no_search.get_or_insert(NoSearch::UnknownInterpreter);
+        }
         self.failures.export(&mut record);
+        self.searches.export(&mut record);
         self.accounts.export_within(&mut record, most_callsites);
 
         self.labels.export(&mut record);

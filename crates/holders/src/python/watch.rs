@@ -1,7 +1,7 @@
 //! Tells when a container outgrows its storage. The line that is running then stores into it.
 
 use super::containers::{DICT_KEYS, LIST_CAPACITY, LIST_ITEMS, SET_LENGTH, SET_TABLE};
-use super::layout::LENGTH;
+use super::layout::{LENGTH, OBJECT_TYPE};
 use super::{Heap, Kind, Object};
 use crate::memory::{Address, Memory, WORD};
 
@@ -13,15 +13,16 @@ const FEWEST_HASHED_ITEMS: u64 = 32;
 #[derive(Clone, Copy, Debug)]
 pub struct Watch {
     container: Address,
+    type_address: Address,
     kind: Kind,
     length: u64,
 }
 
 impl Heap<'_> {
     pub fn watch(&mut self, object: Object) -> Option<Watch> {
-        let kind = self.type_of(object).kind;
+        let (kind, type_address) = (self.type_of(object).kind, self.type_of(object).address);
         matches!(kind, Kind::List | Kind::Dict | Kind::Set).then_some(())?;
-        Some(Watch { container: object.address, kind, length: self.length(object)? })
+        Some(Watch { container: object.address, type_address, kind, length: self.length(object)? })
     }
 }
 
@@ -39,8 +40,14 @@ impl Watch {
             _ => (SET_TABLE, SET_LENGTH),
         };
         self.word(memory, 0).filter(|count| (1..1 << 32).contains(count))?;
+        self.word(memory, OBJECT_TYPE).filter(|&own| own == self.type_address)?;
         let length = self.word(memory, length).filter(|&length| length >= self.length)?;
         Some((self.word(memory, storage)?, length))
+    }
+
+    /// False once it has shrunk or been freed.
+    pub fn is_there(&self, memory: &dyn Memory) -> bool {
+        self.state(memory).is_some()
     }
 
     /// The heap block that holds its items now, if they are in one.

@@ -103,6 +103,7 @@ mod tests {
     impl Supervisor for Idle {
         fn begin_to_count(&self) {}
         fn poll(&self, _: &ReentrancyGuard, _: Context) {}
+        fn wait_for_search(&self, _: &ReentrancyGuard) {}
         fn start_service(&self, _: &ReentrancyGuard) {}
         fn refused(&self, _: &ReentrancyGuard, _: bool) {}
     }

@@ -7,6 +7,7 @@ use gpumem_sys::exit;
 use gpumem_sys::nvml::Nvml;
 use gpumem_sys::thread::ReentrancyGuard;
 
+use crate::holders::Holders;
 use crate::resident::{self, Reader};
 use crate::trim::Trimmer;
 use crate::{checkpoint, forecast};
@@ -20,6 +21,7 @@ const READ_SPACING: u32 = 50;
 pub struct Duties {
     may_call_driver: bool,
     trimmer: Option<Trimmer>,
+    holders: Holders,
     next_tick: Instant,
     next_reading: Instant,
 }
@@ -29,6 +31,7 @@ impl Duties {
         Self {
             may_call_driver,
             trimmer: None,
+            holders: Holders::new(),
             next_tick: Instant::now(),
             next_reading: Instant::now(),
         }
@@ -60,6 +63,8 @@ impl Duties {
             self.next_tick = Instant::now() + TICK;
         }
         resident::read(inside, Reader::Service { is_busy: was_roused || self.are_standing() });
+        // A search may take seconds, and the record must stay fresh.
+        self.holders.do_round(inside, &|| checkpoint::keep_up(inside, false));
         checkpoint::keep_up(inside, false);
         forecast::warn_if_due(inside);
         share::check_file();

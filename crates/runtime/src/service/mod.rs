@@ -20,7 +20,7 @@ use gpumem_tracker::{self as tracker, Tracker, buffers};
 
 use self::duties::Duties;
 use self::worker::Worker;
-use crate::{checkpoint, trim};
+use crate::{checkpoint, holders, trim};
 
 /// It ends when all is saved and nothing has changed for this long.
 const LINGER: Duration = Duration::from_secs(2);
@@ -94,6 +94,11 @@ pub(crate) fn note_activity() {
     WORKER.rouse();
 }
 
+/// Whether the program is waiting for the thread to end.
+pub(crate) fn must_end() -> bool {
+    WORKER.must_end()
+}
+
 /// Ends the thread, if the program has no other. It starts again when it is wanted.
 pub fn make_way(patience: Duration) {
     if let Some(_inside) = ReentrancyGuard::enter().filter(|_| fork::is_own_process())
@@ -162,7 +167,7 @@ fn serve(inside: &ReentrancyGuard, shares: bool) {
                 changed = Instant::now();
             }
             let is_idle = changed.elapsed() >= LINGER && !duties.are_standing() && is_saved;
-            is_idle && leave_unless_wanted(tracker)
+            is_idle && !holders::awaits_questions(tracker) && leave_unless_wanted(tracker)
         };
         match tracker::with(inside, may_leave) {
             Some(true) => return,

@@ -60,6 +60,10 @@ impl Worker {
         Waking { was_roused: requests & ROUSED != 0, must_end: requests & MUST_END != 0 }
     }
 
+    pub fn must_end(&self) -> bool {
+        self.requests.load(SeqCst) & MUST_END != 0
+    }
+
     /// Declines a request to end.
     pub fn stay(&self) {
         self.requests.fetch_and(!MUST_END, SeqCst);
