@@ -1,5 +1,6 @@
 //! `gpumem why`: asks each running process of a run to search for what holds its memory.
 
+use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
@@ -11,6 +12,8 @@ use crate::source::Source;
 use crate::{output, report};
 
 const POLL: Duration = Duration::from_millis(50);
+/// The thread that replies makes way for a fork, and comes back when memory next changes.
+const UNSERVED_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -52,14 +55,16 @@ pub fn why(mut arguments: Arguments) -> Result<ExitCode> {
             file,
         ));
     }
-    let mut failures = Vec::new();
+    let (mut failures, count) = (Vec::new(), questions.len());
     for (process, _question, file) in questions {
         match reply(process, &file, number, deadline) {
             Ok(text) => output::print(text)?,
             Err(error) => failures.push(format!("process {} {error}", process.pid)),
         }
     }
-    ensure!(failures.is_empty(), "{}", failures.join("; "));
+    // A launcher or a helper beside the job is no reason to fail.
+    ensure!(failures.len() < count, "{}", failures.join("; "));
+    failures.iter().for_each(|failure| output::complain(&format!("gpumem: {failure}\n")));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -72,7 +77,7 @@ fn refusal(record: &Record) -> Option<String> {
 }
 
 fn reply(process: &Process, file: &Path, number: u64, deadline: Instant) -> Result<String> {
-    let mut read = None;
+    let (mut read, mut served) = (None, Instant::now());
     loop {
         let (is_running, written) =
             (process.is_running() == Some(true), file.metadata()?.modified().ok());
@@ -86,7 +91,17 @@ fn reply(process: &Process, file: &Path, number: u64, deadline: Instant) -> Resu
             }
         }
         ensure!(is_running, "ended before it replied");
+        served = if has_service_thread(process.pid) { Instant::now() } else { served };
+        ensure!(
+            served.elapsed() < UNSERVED_PATIENCE,
+            "cannot say: it is too small, or has been idle since it forked; gpumem report shows its last record"
+        );
         ensure!(Instant::now() < deadline, "did not reply in time; it may be stopped");
         std::thread::sleep(POLL);
     }
+}
+
+fn has_service_thread(pid: u32) -> bool {
+    let threads = store::list(Path::new(&format!("/proc/{pid}/task")));
+    threads.iter().any(|thread| fs::read(thread.join("comm")).is_ok_and(|name| name == b"gpumem\n"))
 }

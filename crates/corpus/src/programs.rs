@@ -22,12 +22,17 @@ pub struct Runner {
     pub reuses: bool,
 }
 
+pub fn scripts(folder: &Path) -> Vec<PathBuf> {
+    let mut scripts = store::list(folder);
+    scripts.retain(|script| script.extension().is_some_and(|own| own == "py"));
+    scripts.sort();
+    scripts
+}
+
 impl Runner {
     pub fn score(&self, folder: &Path) -> Result<Table> {
-        let (mut table, mut scripts) = (Table::default(), store::list(folder));
-        scripts.retain(|script| script.extension().is_some_and(|own| own == "py"));
-        scripts.sort();
-        for script in scripts {
+        let mut table = Table::default();
+        for script in scripts(folder) {
             self.add(&script, &mut table).with_context(|| script.display().to_string())?;
         }
         Ok(table)
@@ -69,7 +74,7 @@ impl Runner {
     }
 
     /// Returns a folder with the run in `whole`, and its records as time went by in `copies`.
-    fn run(&self, script: &Path, name: &str, flag: Option<&str>) -> Result<PathBuf> {
+    pub fn run(&self, script: &Path, name: &str, flag: Option<&str>) -> Result<PathBuf> {
         let folder = self.runs.join(name);
         if self.reuses && folder.join("done").exists() {
             return Ok(folder);
