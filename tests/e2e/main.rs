@@ -16,6 +16,7 @@ mod group;
 mod hazards;
 mod healthy;
 mod heap;
+mod holders;
 mod host_limit;
 mod injection;
 mod install;

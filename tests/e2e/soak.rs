@@ -141,3 +141,11 @@ fn pytorch_and_jax_compute_the_same() {
         }
     }
 }
+
+#[test]
+#[ignore = "make soak runs it"]
+fn a_thousand_searches_survive_threads_that_mutate_and_free() {
+    let searches = crate::holders::search_while_mutating(1001);
+    println!("{searches} searches");
+    assert!(searches >= 1000);
+}

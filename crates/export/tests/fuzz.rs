@@ -14,8 +14,9 @@ const HEADER_BYTES: usize = 24;
 
 fn bodies() -> Vec<Vec<u8>> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures");
-    let read = |version| std::fs::read(folder.join(format!("format-{version}.gpumem"))).unwrap();
-    (1..=format::VERSION).map(|version| read(version).split_off(HEADER_BYTES)).collect()
+    let mut files = gpumem_record::store::record_files(&folder);
+    files.sort();
+    files.iter().map(|file| std::fs::read(file).unwrap().split_off(HEADER_BYTES)).collect()
 }
 
 fn rounds() -> u64 {

@@ -20,7 +20,7 @@ mod walk;
 
 pub use memory::{Address, Memory};
 pub use python::{Interpreter, Layout, Watch};
-pub use search::{Bounds, Found, Outcome, Request, Unreadable, search};
+pub use search::{Bounds, Found, Outcome, Reach, Request, Unreadable, search};
 pub use targets::{Block, Origin};
 
 /// These have a fixed seed, since the standard ones take theirs from thread-local storage.

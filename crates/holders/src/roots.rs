@@ -60,8 +60,9 @@ impl Roots {
     /// `is_users` says whether a file is the program's own.
     pub fn find(heap: &mut Heap, is_users: &dyn Fn(&str) -> bool) -> Self {
         let mut roots = Self { all: vec![Root::Unnamed, Root::Garbage], ..Self::default() };
-        let stacks = heap.stacks();
+        // In this order a frame's alias is newer than the global, and takes only what is newer still.
         roots.add_modules(heap, is_users);
+        let stacks = heap.stacks();
         let mut globals = Set::from_iter(roots.closed.iter().copied());
         for stack in stacks {
             let mut calls = [0, 0];

@@ -16,6 +16,8 @@ use crate::walk::{NodeId, Paths, Stop, Walk};
 use crate::{Set, unreachable};
 
 const MAX_HOLDERS: usize = 10;
+/// Where the program's own names hold this much, the rest is not worth a walk through its libraries.
+const MOST: f64 = 0.75;
 /// So many more walks look for second paths to the same bytes.
 const MAX_SECOND_WALKS: usize = 4;
 /// Fewer blocks than this may be unreached only because native code is still filling them.
@@ -27,6 +29,14 @@ pub struct Bounds<'a> {
     pub most_bytes: usize,
     /// It is asked every few microseconds of work.
     pub must_stop: &'a dyn Fn() -> bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// The program's modules and all frames, which is quick.
+    Program,
+    /// Also libraries' modules, and the objects that no name reaches.
+    Everything,
 }
 
 pub struct Request<'a> {
@@ -45,6 +55,7 @@ pub struct Request<'a> {
     pub least_share: f64,
     /// Each group is what one line has gained.
     pub is_growth: bool,
+    pub reach: Reach,
     pub bounds: Bounds<'a>,
 }
 
@@ -53,6 +64,8 @@ pub struct Outcome {
     pub groups: Vec<Found>,
     /// How many Python objects were passed.
     pub objects: u64,
+    /// A search that reached everything might find much that this did not.
+    pub is_partial: bool,
 }
 
 #[derive(Default)]
@@ -79,15 +92,20 @@ struct Search<'a> {
     roots: Roots,
     objects: u64,
     second_walks: usize,
+    is_partial: bool,
 }
 
 pub fn search(request: &Request) -> Result<Outcome, Unreadable> {
     let mut heap = Heap::open(request.memory, request.interpreter).ok_or(Unreadable)?;
     let (roots, native) =
         (Roots::find(&mut heap, request.is_users), Native::new(request.heap_is_glibcs));
-    let mut search = Search { request, heap, native, roots, objects: 0, second_walks: 0 };
+    let mut search =
+        Search { request, heap, native, roots, objects: 0, second_walks: 0, is_partial: false };
     let (paths, stop) = search.walk(search.targets(), &[], |walk, roots| {
         walk.follow_program()?;
+        if request.reach == Reach::Program {
+            return Err(Stop::Reach);
+        }
         walk.spread(&roots.library_modules)?;
         walk.spread(&roots.temporaries)?;
         walk.follow_deferred()?;
@@ -99,7 +117,11 @@ pub fn search(request: &Request) -> Result<Outcome, Unreadable> {
     drop(paths);
     let groups =
         groups.into_iter().map(|(totals, holders)| search.with_second_paths(totals, holders));
-    Ok(Outcome { groups: groups.collect(), objects: search.objects })
+    let groups: Vec<_> = groups.collect();
+    let is_open =
+        |own: &Found| (own.holders.named_bytes() as f64) < MOST * own.holders.sought_bytes as f64;
+    let is_partial = search.is_partial || stop == Some(Stop::Reach) && groups.iter().any(is_open);
+    Ok(Outcome { groups, objects: search.objects, is_partial })
 }
 
 impl<'a> Search<'a> {
@@ -250,11 +272,13 @@ impl<'a> Search<'a> {
         in_libraries: bool,
     ) -> Option<Described> {
         self.second_walks += 1;
+        let is_all = self.request.reach == Reach::Everything;
         let targets = self.targets().only(claims.iter().copied());
-        let (paths, _) = self.walk(targets, cut, |walk, roots| {
+        let (paths, stop) = self.walk(targets, cut, |walk, roots| {
             walk.follow_program()?;
-            walk.spread(if in_libraries { &roots.library_modules } else { &[] })
+            walk.spread(if in_libraries && is_all { &roots.library_modules } else { &[] })
         });
+        self.is_partial |= in_libraries && !is_all && stop.is_none();
         let tree = Tree::new(&paths, 0..paths.credits.len(), least_bytes);
         self.holders(&paths, &tree, least_bytes).into_iter().next().map(|holder| holder.described)
     }

@@ -83,10 +83,7 @@ impl Block {
 impl<'a> Targets<'a> {
     pub fn new(blocks: &'a [Block], groups: usize, layout: &'static Layout) -> Self {
         let mut sought_bytes = vec![0; groups];
-        blocks
-            .iter()
-            .filter(|block| !block.is_newest)
-            .for_each(|block| sought_bytes[block.group] += block.weight);
+        blocks.iter().for_each(|block| sought_bytes[block.group] += block.weight);
         let arenas = blocks.iter().filter(|block| block.is_arena(layout));
         Self {
             blocks,
@@ -158,8 +155,6 @@ impl<'a> Targets<'a> {
         let is_sought = self.only.as_ref().is_none_or(|only| only.contains(&claim.address));
         (is_sought && self.claimed.insert(claim.address)).then_some(())?;
         self.found_bytes[block.group] += claim.bytes;
-        self.sought_bytes[block.group] +=
-            if block.is_newest && self.only.is_none() { claim.bytes } else { 0 };
         Some(claim)
     }
 

@@ -49,6 +49,7 @@ pub(crate) struct Paths {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Stop {
     Explained,
+    Reach,
     Bound,
 }
 
@@ -261,7 +262,7 @@ impl<'w, 'm> Walk<'w, 'm> {
             }
             if node.step().is_native() {
                 self.admit_native(node)?;
-            } else if let Some(object) = self.heap.object(node.address()) {
+            } else if let Some(object) = self.heap.object_or_newer(node.address()) {
                 self.admit_object(node, object)?;
             }
         }

@@ -67,6 +67,7 @@ impl Program {
             still_live: &|| vec![true; self.blocks.len()],
             least_share: 0.1,
             is_growth: false,
+            reach: Reach::Everything,
             bounds,
         };
         search(&request).map(|mut outcome| outcome.groups.remove(0).holders)

@@ -44,6 +44,17 @@ impl Searches {
         paths.filter(|own| own.is_same(path)).for_each(|own| own.stored_at = Some(line));
     }
 
+    /// Whether a path is known for the growth of any of these callsites.
+    pub fn names(&self, callsites: &[(u32, u64)]) -> bool {
+        let named = self
+            .0
+            .iter()
+            .filter(|own| own.occasion == Occasion::Growth && !own.holders.paths.is_empty());
+        named
+            .flat_map(|own| own.callsites.first())
+            .any(|top| callsites.iter().any(|own| own.0 == top.callsite))
+    }
+
     pub fn knows_store(&self, path: &HeldBy) -> bool {
         let mut paths = self.0.iter().flat_map(|search| &search.holders.paths);
         paths.any(|own| own.is_same(path) && own.stored_at.is_some())

@@ -42,7 +42,8 @@ pub fn offer(address: usize, bytes: usize, alignment: usize, old: Option<Charge>
 fn record(address: usize, bytes: usize, alignment: usize, weight: Weight, old: Option<Charge>) {
     let Some(inside) = ReentrancyGuard::enter_cancellable() else { return };
     let kind = if is_slab(bytes, alignment) { Kind::Slab } else { Kind::Block };
-    let wants_service = if kind == Kind::Block && old.is_none() {
+    let is_resized = old.is_some();
+    let wants_service = if kind == Kind::Block && !is_resized {
         buffers::add(
             &inside,
             address as u64,
@@ -63,7 +64,9 @@ fn record(address: usize, bytes: usize, alignment: usize, weight: Weight, old: O
     if wants_service {
         supervisor::start_service_if_safe(&inside);
     }
-    supervisor::poll(&inside, Context::Hook);
+    if !is_resized {
+        supervisor::poll(&inside, Context::Hook);
+    }
 }
 
 /// Called before a block that may be in the ledger is freed.
@@ -82,8 +85,12 @@ pub fn release(address: usize) {
 /// Makes a call to `realloc`, which returns the new address, or zero.
 #[inline]
 pub fn resize(old: usize, bytes: usize, call: impl FnOnce() -> usize) -> usize {
-    if store_watch::is_watched(old) {
-        tracker::enter(|tracker| tracker.release_watched(old, Some(bytes as u64)));
+    if let Some(inside) = ReentrancyGuard::enter() {
+        // The thread may wait for a search. After the call, the block's owner would not point to it.
+        supervisor::poll(&inside, Context::Hook);
+        if store_watch::is_watched(old) {
+            tracker::with(&inside, |tracker| tracker.release_watched(old, Some(bytes as u64)));
+        }
     }
     let (charge, address) = (tracker::enter(|tracker| tracker.take_block(old)).flatten(), call());
     if address != 0 {

@@ -13,9 +13,11 @@ use crate::step::Step;
 use rtti::{Classes, Role};
 pub(crate) use trail::{Owner, Trail};
 
-const BUFFER_REFERENCES: u64 = 8;
+/// The count in a buffer or a handle.
+const REFERENCES: u64 = 8;
 const BUFFER_DATA: u64 = 16;
 /// A `Tensor` is 16 bytes of shape, a count of elements, and then the pointer to its buffer.
+const TENSOR_BYTES: u64 = 32;
 const TENSOR_DTYPE_BEFORE: u64 = 11;
 const TENSOR_SHAPE_FORM_BEFORE: u64 = 9;
 const MAX_DTYPE: u8 = 64;
@@ -37,6 +39,13 @@ const MAX_SCANNED_BYTES: u64 = 16 << 20;
 /// in C++'s containers. Otherwise it is plain data, with whatever was there before.
 const SMALL_BLOCK_BYTES: u64 = 2048;
 
+struct Tensor {
+    data: Address,
+    dtype: u8,
+    /// To its buffer.
+    references: u32,
+}
+
 pub(crate) struct Native {
     classes: Classes,
     /// Otherwise the size of a block is not known, and only eager tensors are followed.
@@ -56,18 +65,16 @@ impl Native {
     pub fn eager_data(&mut self, reader: &mut Reader, handle: Address) -> Option<Link> {
         (self.role(reader, handle)? == Role::Owner(Owner::Handle)).then_some(())?;
         let mut places = (3..HANDLE_BYTES / WORD).map(|index| handle + index * WORD);
-        let (link, _) = places.find_map(|place| self.tensor(reader, place))?;
-        let is_handle_shared = reader.int(handle + BUFFER_REFERENCES)? > 1;
-        Some(match link {
-            Link::Buffer { data, is_shared } => {
-                Link::Buffer { data, is_shared: is_shared || is_handle_shared }
-            }
-            other => other,
-        })
+        let (place, tensor) =
+            places.find_map(|place| Some((place, self.tensor(reader, place)?)))?;
+        // The handle has a second `Tensor` on the same buffer, so that no op writes into it.
+        let own_references = 1 + u32::from(reader.word(place + TENSOR_BYTES) == reader.word(place));
+        let is_shared = tensor.references > own_references || reader.int(handle + REFERENCES)? > 1;
+        Some(Link::Buffer { data: tensor.data, is_shared })
     }
 
-    /// The data and dtype of the `Tensor` whose buffer pointer is at `place`, if there is one.
-    fn tensor(&mut self, reader: &mut Reader, place: Address) -> Option<(Link, u8)> {
+    /// The `Tensor` whose buffer pointer is at `place`, if there is one.
+    fn tensor(&mut self, reader: &mut Reader, place: Address) -> Option<Tensor> {
         let buffer = reader.pointer(place)?;
         let dtype = reader.byte(place - TENSOR_DTYPE_BEFORE)?;
         let is_tensor = (1..MAX_DTYPE).contains(&dtype)
@@ -75,9 +82,8 @@ impl Native {
             && reader.word(place - WORD)? < MAX_ELEMENTS
             && self.role(reader, buffer)? == Role::Buffer;
         is_tensor.then_some(())?;
-        let references = reader.int(buffer + BUFFER_REFERENCES).filter(|&count| count > 0)?;
-        let data = reader.word(buffer + BUFFER_DATA)?;
-        Some((Link::Buffer { data, is_shared: references > 1 }, dtype))
+        let references = reader.int(buffer + REFERENCES).filter(|&count| count > 0)?;
+        Some(Tensor { data: reader.word(buffer + BUFFER_DATA)?, dtype, references })
     }
 
     /// The allocation that a pointer leads to and the trail in it, if it is to be entered.
@@ -143,8 +149,8 @@ impl Native {
             }
             let tensor = trail.may_reach_tensors().then(|| self.tensor(&mut heap.reader, place));
             match tensor.flatten() {
-                Some((link @ Link::Buffer { data, .. }, dtype)) => {
-                    links.push(link);
+                Some(Tensor { data, dtype, references }) => {
+                    links.push(Link::Buffer { data, is_shared: references > 1 });
                     let points = POINTING_DTYPES.contains(&dtype) && is_pointer(data);
                     links.extend(points.then_some(Link::Object(data, Step::TensorElements)));
                 }

@@ -101,6 +101,15 @@ impl<'a> Heap<'a> {
         Some(Object { address, type_id: self.type_id(type_address)?, references })
     }
 
+    /// The same, for an object that may have been made since its page was read.
+    #[inline]
+    pub fn object_or_newer(&mut self, address: Address) -> Option<Object> {
+        self.object(address).or_else(|| {
+            self.reader.forget(address);
+            self.object(address)
+        })
+    }
+
     pub fn kind_at(&mut self, address: Address) -> Option<Kind> {
         self.object(address).map(|object| self.type_of(object).kind)
     }

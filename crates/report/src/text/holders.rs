@@ -144,12 +144,10 @@ impl Report<'_> {
 
 /// A process's reply to `gpumem why`, or `None` if its record has none to that question.
 pub fn answer(record: &Record, question: u64) -> Option<String> {
-    let mut searches = record
-        .searches
-        .iter()
-        .filter(|own| own.occasion == Occasion::Question(question))
-        .peekable();
-    searches.peek()?;
+    let mut searches = Vec::from_iter(&record.searches);
+    searches.retain(|own| own.occasion == Occasion::Question(question));
+    searches.first()?;
+    searches.sort_by_key(|search| search.space);
     let mut lines = Vec::new();
     for search in searches {
         let (holders, process) = (&search.holders, &record.process);

@@ -3,9 +3,10 @@
 mod search;
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
+use gpumem_holders::Reach;
 use gpumem_record::{Occasion, Question, Space};
 use gpumem_report::Suspect;
 use gpumem_sys::thread::ReentrancyGuard;
@@ -27,18 +28,21 @@ const FAILURE_SEARCHES: u64 = 4;
 const MINUTE_NS: u64 = 60_000_000_000;
 /// A failure needs a new search once the live bytes have changed by one part in this many.
 const CHANGED_PART: u64 = 8;
-const QUESTION_EVERY: Duration = Duration::from_millis(200);
+const QUESTION_EVERY: Duration = Duration::from_millis(90);
+const ARMING_EVERY: Duration = Duration::from_secs(1);
 const WAIT_TICK: Duration = Duration::from_micros(200);
 
 /// Failures that asked for a search, and those of them that have had it.
 static FAILURES: AtomicU32 = AtomicU32::new(0);
 static SEARCHED_FAILURES: AtomicU32 = AtomicU32::new(0);
 static FAILED_BYTES: AtomicU64 = AtomicU64::new(0);
-/// It is odd while a look is under way.
-static LOOKS: AtomicU32 = AtomicU32::new(0);
+static IS_LOOKING: AtomicBool = AtomicBool::new(false);
+/// A thread that waits for a look sets it, and the end of a look clears it.
+static IS_AWAITED: AtomicBool = AtomicBool::new(false);
 
 pub fn start_in_child() {
-    [&FAILURES, &SEARCHED_FAILURES, &LOOKS].iter().for_each(|count| count.store(0, SeqCst));
+    [&FAILURES, &SEARCHED_FAILURES].iter().for_each(|count| count.store(0, SeqCst));
+    [&IS_LOOKING, &IS_AWAITED].iter().for_each(|flag| flag.store(false, SeqCst));
     FAILED_BYTES.store(0, SeqCst);
 }
 
@@ -47,23 +51,42 @@ pub fn awaits_questions(tracker: &Tracker) -> bool {
     tracker.may_search() && tracker.membership.config.settings.dir.is_some()
 }
 
+/// The report of a failure should wait until its holders are known.
+pub fn is_failure_pending() -> bool {
+    FAILURES.load(SeqCst) != SEARCHED_FAILURES.load(SeqCst)
+}
+
 pub struct Holders {
     next_question: Instant,
+    /// When containers that were too small to watch are next tried, if the ledger has changed.
+    next_arming: (Instant, u64),
 }
 
 impl Holders {
     pub fn new() -> Self {
-        Self { next_question: Instant::now() }
+        Self { next_question: Instant::now(), next_arming: (Instant::now(), 0) }
+    }
+
+    fn is_arming_due(&mut self, changes: u64) -> bool {
+        let is_due = Instant::now() >= self.next_arming.0 && changes != self.next_arming.1;
+        if is_due {
+            self.next_arming = (Instant::now() + ARMING_EVERY, changes);
+        }
+        is_due
     }
 
     /// Makes whichever searches are due. `meanwhile` is called now and then during a long one.
     pub fn do_round(&mut self, inside: &ReentrancyGuard, meanwhile: &dyn Fn()) -> Option<()> {
-        let (is_due, has_unarmed) = tracker::with(inside, |tracker| {
+        let (is_due, has_unarmed, changes) = tracker::with(inside, |tracker| {
             let now_ns = tracker.now_ns();
             tracker.search_schedule.tick(&tracker.accounts, now_ns);
-            tracker
-                .may_search()
-                .then(|| (tracker.search_schedule.is_due(), tracker.store_watches.has_unarmed()))
+            tracker.may_search().then(|| {
+                (
+                    tracker.search_schedule.is_due(),
+                    tracker.store_watches.has_unarmed(),
+                    tracker.accounts.changes,
+                )
+            })
         })??;
         let failures = FAILURES.load(SeqCst);
         let must_yield = &|| service::must_end() || FAILURES.load(SeqCst) != failures;
@@ -78,7 +101,9 @@ impl Holders {
         }
         if Instant::now() >= self.next_question {
             self.next_question = Instant::now() + QUESTION_EVERY;
-            if let Some(snoop) = has_unarmed.then(Snoop::open).flatten() {
+            if let Some(snoop) =
+                (has_unarmed && self.is_arming_due(changes)).then(Snoop::open).flatten()
+            {
                 tracker::with(inside, |tracker| tracker.store_watches.arm(&Reader(snoop)));
             }
             let number = Question::take(&checkpoint::record_file()?)?;
@@ -108,7 +133,7 @@ fn failed_spaces(tracker: &Tracker) -> Vec<Space> {
 fn look(searcher: &Searcher, has_failed: bool) -> Option<()> {
     let (inside, began_ns, mut suspects) = (searcher.inside, kernel::thread_processor_ns(), None);
     let judge = || suspects = find_suspects(inside);
-    LOOKS.fetch_add(1, SeqCst);
+    IS_LOOKING.store(true, SeqCst);
     if has_failed {
         publish::in_turn(inside, judge)
     } else {
@@ -119,14 +144,32 @@ fn look(searcher: &Searcher, has_failed: bool) -> Option<()> {
     tracker::with(inside, |tracker| {
         suspects.retain(|own| has_failed || tracker.search_schedule.wants_search(&own.callsites));
     });
-    searcher.search_lines(&suspects);
-    let ended = tracker::with(inside, |tracker| {
-        let schedule = &mut tracker.search_schedule;
-        schedule.end_look(look_ns);
-        schedule.is_due()
+    if !suspects.is_empty() && searcher.search_lines(&suspects, Reach::Program) {
+        let is_named = |tracker: &mut Tracker| {
+            suspects.iter().all(|own| tracker.searches.names(&own.callsites))
+        };
+        if has_failed || tracker::with(inside, is_named) != Some(true) {
+            searcher.search_lines(&suspects, Reach::Everything);
+        } else {
+            // The record has an answer, so nobody waits for a better one.
+            end_look(inside, look_ns);
+            let must_yield = &|| (searcher.must_yield)() || IS_AWAITED.load(SeqCst);
+            Searcher { must_yield, ..*searcher }.search_lines(&suspects, Reach::Everything);
+        }
+    }
+    let is_due = end_look(inside, look_ns);
+    IS_LOOKING.store(false, SeqCst);
+    (is_due? && has_judged).then(service::note_activity)
+}
+
+/// Lets the program go on unless another look is due already, and returns whether one is.
+fn end_look(inside: &ReentrancyGuard, look_ns: u64) -> Option<bool> {
+    let is_due = tracker::with(inside, |tracker| {
+        tracker.search_schedule.end_look(look_ns);
+        tracker.search_schedule.is_due()
     });
-    LOOKS.fetch_add(1, SeqCst);
-    (ended? && has_judged).then(service::note_activity)
+    IS_AWAITED.store(false, SeqCst);
+    is_due
 }
 
 fn find_suspects(inside: &ReentrancyGuard) -> Option<Vec<Suspect>> {
@@ -153,7 +196,7 @@ fn wait(longest: Duration, is_done: impl Fn() -> bool) {
 
 /// A thread's events may wait in its buffer while the service thread searches, and must be counted.
 pub fn note_activity(inside: &ReentrancyGuard) {
-    if !LOOKS.load(SeqCst).is_multiple_of(2) {
+    if IS_LOOKING.load(SeqCst) {
         tracker::with(inside, |_| ());
     }
 }
@@ -167,8 +210,9 @@ pub fn wait_for_look(inside: &ReentrancyGuard) -> Option<()> {
     let began_ns = kernel::clock_ns();
     // The ledger is asked only between looks, so as to leave its lock to the search.
     wait(Duration::from_nanos(wait_ns), || {
-        LOOKS.load(SeqCst).is_multiple_of(2) && tracker::with(inside, must_wait).flatten().is_none()
+        !IS_AWAITED.swap(true, SeqCst) && tracker::with(inside, must_wait).flatten().is_none()
     });
+    IS_AWAITED.store(false, SeqCst);
     tracker::with(inside, |tracker| tracker.search_schedule.note_wait(began_ns, kernel::clock_ns()))
 }
 

@@ -5,7 +5,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use gpumem_holders::{Address, Block, Bounds, Found, Interpreter, Layout, Memory, Origin, Request};
+use gpumem_holders::{
+    Address, Block, Bounds, Found, Interpreter, Layout, Memory, Origin, Reach, Request, Watch,
+};
 use gpumem_ledger::{LiveBlock, Map};
 use gpumem_record::{
     self as record, FilePath, Holder, Holders, Kind, NoSearch, Occasion, Search, Space,
@@ -50,8 +52,12 @@ pub struct Searcher<'a> {
 /// The group that a callsite's blocks are sought in, and the share of their bytes that counts.
 type Membership = (usize, f64);
 
+/// A search's entry for the record, and the container to watch for each of its paths.
+type Entry = (Search, Vec<Option<Watch>>);
+
 impl Searcher<'_> {
-    pub fn search_lines(&self, suspects: &[Suspect]) {
+    /// Returns whether a search that reached further might find more.
+    pub fn search_lines(&self, suspects: &[Suspect], reach: Reach) -> bool {
         let mut gains = Map::default();
         for (group, suspect) in suspects.iter().enumerate() {
             gains.extend(
@@ -63,22 +69,28 @@ impl Searcher<'_> {
             Some((group, (bytes as f64 / site.totals.live_bytes.max(1) as f64).min(1.0)))
         };
         let spaces = Vec::from_iter(suspects.iter().map(|suspect| suspect.space));
-        let results = (!spaces.is_empty()).then(|| self.search(&spaces, Occasion::Growth, &member));
-        let mut results = results.flatten().into_iter().flatten();
+        let (entries, is_partial) =
+            self.search(&spaces, Occasion::Growth, reach, &member).unwrap_or_default();
+        let mut entries = entries.into_iter();
         for suspect in suspects {
-            let has_result = |(search, _): &(Search, _)| {
-                search.holders.sought_bytes > suspect.gained_bytes() / REMAINING_PART
+            let has_result = |(Search { holders, .. }, _): &Entry| {
+                holders.sought_bytes > suspect.gained_bytes() / REMAINING_PART
+                    && !(is_partial && holders.paths.is_empty())
+                    && !(holders.is_cut_short && (self.must_yield)())
             };
-            let result = results.next().filter(has_result);
-            tracker::with(self.inside, |tracker| {
-                tracker.search_schedule.note_search(
-                    suspect.space,
-                    &suspect.callsites,
-                    result.is_some(),
-                );
-            });
-            result.into_iter().for_each(|(search, watches)| self.enter(search, watches));
+            let entry = entries.next().filter(has_result);
+            if entry.is_some() || reach == Reach::Program {
+                tracker::with(self.inside, |tracker| {
+                    tracker.search_schedule.note_search(
+                        suspect.space,
+                        &suspect.callsites,
+                        entry.is_some(),
+                    );
+                });
+            }
+            entry.into_iter().for_each(|entry| self.enter(entry));
         }
+        is_partial
     }
 
     /// Each space gets an entry, so that a question always has a reply.
@@ -94,16 +106,18 @@ impl Searcher<'_> {
             let holders = Holders { is_cut_short: true, ..Holders::default() };
             (Search { occasion, space, at_ns: 0, callsites: Vec::new(), holders }, Vec::new())
         };
-        let results = self
-            .search(spaces, occasion, &member)
-            .unwrap_or_else(|| spaces.iter().map(unsearched).collect());
+        let search = |reach| self.search(spaces, occasion, reach, &member);
+        let quick = (occasion == Occasion::Failure).then(|| search(Reach::Program)).flatten();
+        let found =
+            quick.filter(|(_, is_partial)| !is_partial).or_else(|| search(Reach::Everything));
+        let entries = found.map_or_else(|| spaces.iter().map(unsearched).collect(), |own| own.0);
         tracker::with(self.inside, |tracker| {
-            results.into_iter().for_each(|(search, _)| tracker.searches.add(search));
+            entries.into_iter().for_each(|(search, _)| tracker.searches.add(search));
             tracker.accounts.changes += 1;
         });
     }
 
-    fn enter(&self, search: Search, watches: Vec<Option<gpumem_holders::Watch>>) {
+    fn enter(&self, (search, watches): Entry) {
         let reader = Snoop::open().map(Reader);
         tracker::with(self.inside, |tracker| {
             for (watch, path) in watches.into_iter().zip(&search.holders.paths) {
@@ -117,13 +131,14 @@ impl Searcher<'_> {
         });
     }
 
-    /// There is one group for each of `spaces`.
+    /// There is one group for each of `spaces`. Also returns whether the search was partial.
     fn search(
         &self,
         spaces: &[Space],
         occasion: Occasion,
+        reach: Reach,
         member: &dyn Fn(u32, &record::Callsite) -> Option<Membership>,
-    ) -> Option<Vec<(Search, Vec<Option<gpumem_holders::Watch>>)>> {
+    ) -> Option<(Vec<Entry>, bool)> {
         let (inside, began) = (self.inside, Instant::now());
         let most_bytes = Room::now().bytes().checked_sub(FIXED_BYTES)?.min(MOST_BYTES);
         let is_limited = config::get()?.settings.host_limit.is_some();
@@ -171,6 +186,7 @@ impl Searcher<'_> {
             },
             least_share: if is_growth { LEAST_OF_LINE } else { LEAST_OF_SPACE },
             is_growth,
+            reach,
             bounds: Bounds { most_bytes: most_bytes as usize, must_stop },
         });
         // An interpreter that is shutting down has let go of its names.
@@ -188,7 +204,10 @@ impl Searcher<'_> {
                 heaviest_callsites(listed.iter().zip(&blocks).filter(|own| own.1.group == group));
             (Search { occasion, space, at_ns, callsites, holders }, watches)
         };
-        Some(outcome.groups.into_iter().enumerate().zip(spaces).map(entry).collect())
+        Some((
+            outcome.groups.into_iter().enumerate().zip(spaces).map(entry).collect(),
+            outcome.is_partial,
+        ))
     }
 
     fn give_up<T>(&self, reason: NoSearch) -> Option<T> {

@@ -7,7 +7,7 @@ use gpumem_sys::exit;
 use gpumem_sys::nvml::Nvml;
 use gpumem_sys::thread::ReentrancyGuard;
 
-use crate::holders::Holders;
+use crate::holders::{self, Holders};
 use crate::resident::{self, Reader};
 use crate::trim::Trimmer;
 use crate::{checkpoint, forecast};
@@ -63,9 +63,12 @@ impl Duties {
             self.next_tick = Instant::now() + TICK;
         }
         resident::read(inside, Reader::Service { is_busy: was_roused || self.are_standing() });
-        // A search may take seconds, and the record must stay fresh.
-        self.holders.do_round(inside, &|| checkpoint::keep_up(inside, false));
-        checkpoint::keep_up(inside, false);
+        // A search may take seconds, and the record must stay fresh. A thread that was refused
+        // saves and reports once it has waited for its search.
+        let keep_up =
+            &|| _ = (!holders::is_failure_pending()).then(|| checkpoint::keep_up(inside, false));
+        self.holders.do_round(inside, keep_up);
+        keep_up();
         forecast::warn_if_due(inside);
         share::check_file();
     }
