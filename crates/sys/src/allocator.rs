@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
+use crate::image::Image;
 use crate::loader::{self, as_function};
 use crate::thread;
 
@@ -35,7 +36,14 @@ static IS_HOOKED: OnceLock<bool> = OnceLock::new();
 /// Finds out which allocator it is.
 pub fn prepare() {
     IS_HOOKED.get_or_init(|| {
-        [c"malloc", c"calloc", c"free"].into_iter().all(|name| loader::global(name).is_none())
+        // An executable that is not position-independent, such as Debian's Python, has a stub for each
+        // function whose address it takes. The loader finds that first, and it defines nothing.
+        let is_defined_earlier = |name| {
+            let mut images = loader::earlier_objects().into_iter().map(Image::containing);
+            images.any(|image| image.is_none_or(|image| image.export(name).is_some()))
+        };
+        let mut names = [c"malloc", c"calloc", c"free"].into_iter();
+        names.all(|name| loader::global(name).is_none() || !is_defined_earlier(name))
     });
     let in_libc = |name| loader::in_library(c"libc.so.6", name);
     // SAFETY: these are the functions' documented signatures.

@@ -116,6 +116,37 @@ pub fn global(name: &CStr) -> Option<Code> {
     find(libc::RTLD_DEFAULT, name)
 }
 
+/// An address in each object that is searched for symbols before gpumem is.
+pub fn earlier_objects() -> Vec<usize> {
+    unsafe extern "C" fn add(
+        object: *mut libc::dl_phdr_info,
+        _: usize,
+        list: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader describes an object, and hands on the list that it was given.
+        let (object, list) = unsafe { (&*object, &mut *list.cast::<Vec<usize>>()) };
+        // SAFETY: the object has this many program headers.
+        let headers =
+            unsafe { std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
+        let loads = headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
+        let mut ranges = loads.map(|header| {
+            let start = object.dlpi_addr.wrapping_add(header.p_vaddr) as usize;
+            start..start + header.p_memsz as usize
+        });
+        let is_gpumem = ranges.clone().any(|range| range.contains(&arch::own_code().start));
+        list.extend(ranges.next().map(|range| range.start).filter(|_| !is_gpumem));
+        is_gpumem.into()
+    }
+    let mut list = Vec::new();
+    // SAFETY: `add` takes the pointer for what it is. The kernel's own object has no symbols in scope.
+    let vdso = unsafe {
+        libc::dl_iterate_phdr(Some(add), (&raw mut list).cast());
+        libc::getauxval(libc::AT_SYSINFO_EHDR) as usize
+    };
+    list.retain(|&start: &usize| start != vdso);
+    list
+}
+
 /// A definition in a library that is loaded already, or in what it depends on. The library then
 /// stays loaded, so that the address stays good.
 pub fn in_library(library: &CStr, name: &CStr) -> Option<Code> {
