@@ -45,7 +45,9 @@ fn assert_most_are_named(python: &Path, missing: &[&str]) {
             said.iter().any(|line| format!("{line}  ").starts_with(&format!("{path}  ")))
         };
         if held_by.clone().count() != said.len() || !held_by.clone().all(is_said) {
-            misses.push(outcome.stderr.clone());
+            println!("{}: {said:?}", script.display());
+            misses.push(outcome.stderr);
+            continue;
         }
         for path in
             outcome.findings().iter().take(1).flat_map(|top| top["held_by"].as_array().unwrap())
@@ -226,4 +228,9 @@ pub fn search_while_mutating(questions: u32) -> usize {
 #[test]
 fn searches_survive_threads_that_mutate_and_free() {
     assert!(search_while_mutating(5) >= 4);
+}
+
+#[test]
+fn an_executable_with_a_stub_for_malloc_gets_the_thread_that_searches() {
+    Job::c("malloc_stub.c", &["-fno-pie", "-no-pie"]).run();
 }

@@ -12,7 +12,7 @@ use crate::source::Source;
 use crate::{output, report};
 
 const POLL: Duration = Duration::from_millis(50);
-/// The thread that replies makes way for a fork, and comes back when memory next changes.
+/// The thread that replies makes way for a fork, and comes back when the program next allocates.
 const UNSERVED_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]

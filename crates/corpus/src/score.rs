@@ -7,7 +7,8 @@ use gpumem_record::store::Run;
 use gpumem_report::Report;
 use serde_json::Value;
 
-const HOLDERS_CURES: [&str; 3] = ["growing-container", "unbounded-cache", "collect-garbage"];
+const HOLDERS_CURES: [&str; 4] =
+    ["growing-container", "several-holders", "unbounded-cache", "collect-garbage"];
 
 pub enum Truth {
     /// Any of these lines is the right one, and any of these cures.

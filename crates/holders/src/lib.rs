@@ -5,9 +5,10 @@
 //! and reports the objects at which those paths gather. docs/holders.md is the manual.
 #![forbid(unsafe_code)]
 
+mod describe;
 mod memory;
 mod native;
-mod path;
+mod paths;
 mod python;
 mod roots;
 mod search;

@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 
 use gpumem_record::{Holders, Unnamed};
 
+use crate::describe::{Described, Writer};
 use crate::memory::{Address, Memory};
 use crate::native::Native;
-use crate::path::{Described, Writer};
+use crate::paths::{NodeId, Paths};
 use crate::python::{Heap, Interpreter, Watch};
 use crate::roots::{GARBAGE, Root, Roots, UNNAMED};
 use crate::targets::{Block, Claim, Targets};
 use crate::tree::Tree;
-use crate::walk::{NodeId, Paths, Stop, Walk};
+use crate::walk::{Stop, Walk};
 use crate::{Set, unreachable};
 
 const MAX_HOLDERS: usize = 10;

@@ -7,9 +7,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::Map;
+use crate::paths::{NodeId, Paths};
 use crate::python::{Heap, Link, Object};
 use crate::step::Step;
-use crate::walk::{NodeId, Paths};
 
 /// A part that is at least this much of a whole stands for it.
 const MOST: f64 = 0.75;
@@ -80,7 +80,7 @@ impl<'a> Tree<'a> {
         // A node comes after its parent, so the last is complete.
         let mut branches = Map::<NodeId, Branch>::default();
         while let Some((node, mut branch)) = open.pop_last() {
-            let parent = paths.nodes[node as usize].parent();
+            let parent = paths.node(node).parent();
             if parent != node {
                 let parent = open.entry(parent).or_default();
                 (parent.bytes, parent.claims) =
@@ -103,11 +103,11 @@ impl<'a> Tree<'a> {
     }
 
     fn step(&self, node: NodeId) -> Step {
-        self.paths.nodes[node as usize].step()
+        self.paths.node(node).step()
     }
 
     pub fn object(&self, heap: &mut Heap, node: NodeId) -> Option<Object> {
-        let node = self.paths.nodes[node as usize];
+        let node = self.paths.node(node);
         heap.object(node.address()).filter(|_| !node.step().is_native())
     }
 
@@ -167,7 +167,7 @@ impl<'a> Tree<'a> {
 
     /// Whether two nodes are reached by the same steps from two items of one container.
     fn is_sibling(&self, heap: &mut Heap, mut ours: NodeId, mut theirs: NodeId) -> bool {
-        let node = |id: NodeId| self.paths.nodes[id as usize];
+        let node = |id: NodeId| self.paths.node(id);
         while self.step(ours) == self.step(theirs) && node(ours).parent() != ours {
             (ours, theirs) = (node(ours).parent(), node(theirs).parent());
         }
@@ -260,7 +260,7 @@ impl<'a> Tree<'a> {
         nodes.iter().for_each(|&node| add(node, false));
         let mut open: Vec<_> = children.into_iter().map(|child| (child, false)).collect();
         while let Some((node, is_shared)) = open.pop() {
-            let is_shared = is_shared || self.paths.nodes[node as usize].is_shared();
+            let is_shared = is_shared || self.paths.node(node).is_shared();
             add(node, is_shared);
             open.extend(self.children(node).iter().map(|&child| (child, is_shared)));
         }

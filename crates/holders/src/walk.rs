@@ -2,10 +2,11 @@
 
 use crate::memory::Address;
 use crate::native::{Native, Trail};
+use crate::paths::{Credit, Node, NodeId, Paths};
 use crate::python::{Heap, Kind, Link, Object};
 use crate::roots::{Roots, Seed};
-use crate::step::{Field, PackedStep, Step};
-use crate::targets::{Claim, Pointer, Targets};
+use crate::step::{Field, Step};
+use crate::targets::{Pointer, Targets};
 use crate::visited::Visited;
 use crate::{Bounds, Map};
 
@@ -15,35 +16,6 @@ const BATCH_LINKS: usize = 1 << 18;
 const MAX_DEPTH: usize = 4096;
 const MAX_DEFERRED: usize = 1 << 18;
 const CHECK_EVERY: u64 = 256;
-const IS_SHARED: u32 = 1 << 31;
-
-pub(crate) type NodeId = u32;
-
-/// An object, and the step by which it was first reached. The first nodes are the roots.
-#[derive(Clone, Copy)]
-#[repr(C, packed(4))]
-pub(crate) struct Node {
-    address: Address,
-    step: PackedStep,
-    /// With [`IS_SHARED`], if something else refers to the object too.
-    parent: u32,
-}
-
-pub(crate) struct Credit {
-    pub node: NodeId,
-    pub claim: Claim,
-    /// Something other than the node refers to it too.
-    pub is_shared: bool,
-}
-
-/// What a walk leaves behind.
-#[derive(Default)]
-pub(crate) struct Paths {
-    pub nodes: Vec<Node>,
-    pub credits: Vec<Credit>,
-    /// Some links were dropped for want of room.
-    pub has_gaps: bool,
-}
 
 /// Why a walk ended before it ran out of objects.
 #[derive(Clone, Copy, PartialEq)]
@@ -72,29 +44,6 @@ pub(crate) struct Walk<'w, 'm> {
     work: u64,
 }
 
-impl Node {
-    fn new(address: Address, step: Step, parent: NodeId) -> Self {
-        Self { address, step: step.into(), parent }
-    }
-
-    pub fn address(self) -> Address {
-        self.address
-    }
-
-    pub fn step(self) -> Step {
-        self.step.into()
-    }
-
-    /// A root is its own parent.
-    pub fn parent(self) -> NodeId {
-        self.parent & !IS_SHARED
-    }
-
-    pub fn is_shared(self) -> bool {
-        self.parent & IS_SHARED != 0
-    }
-}
-
 impl<'w, 'm> Walk<'w, 'm> {
     pub fn new(
         heap: &'w mut Heap<'m>,
@@ -103,7 +52,9 @@ impl<'w, 'm> Walk<'w, 'm> {
         bounds: &'w Bounds<'w>,
         targets: Targets<'w>,
     ) -> Self {
-        let nodes = (0..roots.all.len() as u32).map(|at| Node::new(0, Step::Root(at.into()), at));
+        let mut paths = Paths::default();
+        (0..roots.all.len() as u32)
+            .for_each(|at| _ = paths.push(Node::new(0, Step::Root(at.into()), at)));
         let mut visited = Visited::default();
         roots.closed.iter().for_each(|&address| _ = visited.insert(address));
         Self {
@@ -112,7 +63,7 @@ impl<'w, 'm> Walk<'w, 'm> {
             roots,
             bounds,
             targets,
-            paths: Paths { nodes: nodes.collect(), ..Paths::default() },
+            paths,
             visited,
             objects: 0,
             batch: Vec::new(),
@@ -141,9 +92,9 @@ impl<'w, 'm> Walk<'w, 'm> {
 
     /// Walks from seeds, which are in the order of their levels, until nothing new is reached.
     pub fn spread(&mut self, mut seeds: &[Seed]) -> Result<(), Stop> {
-        let (mut expanded, mut links) = (self.paths.nodes.len(), Vec::new());
+        let (mut expanded, mut links) = (self.paths.len(), Vec::new());
         self.level = 0;
-        while !(seeds.is_empty() && self.batch.is_empty() && expanded == self.paths.nodes.len()) {
+        while !(seeds.is_empty() && self.batch.is_empty() && expanded == self.paths.len()) {
             while let Some((seed, rest)) =
                 seeds.split_first().filter(|own| own.0.level <= self.level)
             {
@@ -151,7 +102,7 @@ impl<'w, 'm> Walk<'w, 'm> {
                 seeds = rest;
             }
             self.admit_batch()?;
-            let level = expanded..self.paths.nodes.len();
+            let level = expanded..self.paths.len();
             expanded = level.end;
             for node in level {
                 self.expand(node as NodeId, &mut links)?;
@@ -179,7 +130,7 @@ impl<'w, 'm> Walk<'w, 'm> {
     pub fn check_bounds(&mut self, other_bytes: usize) -> Result<(), Stop> {
         self.work += 1;
         let is_over = self.work.is_multiple_of(CHECK_EVERY) && {
-            let bytes = size_of_val(&self.paths.nodes[..]) + self.visited.bytes() + other_bytes;
+            let bytes = self.paths.len() * size_of::<Node>() + self.visited.bytes() + other_bytes;
             bytes > self.bounds.most_bytes || (self.bounds.must_stop)()
         };
         if is_over { Err(Stop::Bound) } else { Ok(()) }
@@ -187,8 +138,7 @@ impl<'w, 'm> Walk<'w, 'm> {
 
     fn expand(&mut self, id: NodeId, links: &mut Vec<Link>) -> Result<(), Stop> {
         self.check_bounds(0)?;
-        let (address, step) =
-            (self.paths.nodes[id as usize].address(), self.paths.nodes[id as usize].step());
+        let (address, step) = (self.paths.node(id).address(), self.paths.node(id).step());
         if let Step::Native(trail) = step {
             self.native.links(self.heap, address, trail, links);
             return links.drain(..).try_for_each(|link| self.follow(id, link));
@@ -258,7 +208,8 @@ impl<'w, 'm> Walk<'w, 'm> {
         for mut node in batch.drain(..) {
             self.check_bounds(0)?;
             if self.level > MAX_DEPTH {
-                node.parent = self.paths.nodes[node.parent as usize].parent();
+                node =
+                    Node::new(node.address(), node.step(), self.paths.node(node.parent()).parent());
             }
             if node.step().is_native() {
                 self.admit_native(node)?;
@@ -273,14 +224,14 @@ impl<'w, 'm> Walk<'w, 'm> {
     fn admit_native(&mut self, node: Node) -> Result<(), Stop> {
         let admitted = self.native.admit(&mut self.heap.reader, node.address(), node.step());
         if let Some((start, trail)) = admitted.filter(|&(start, _)| self.visited.insert(start)) {
-            let id = self.add(Node::new(start, Step::Native(trail), node.parent))?;
+            let id = self.add(Node::new(start, Step::Native(trail), node.parent()))?;
             self.credit(id, start, Pointer::Bare, false);
         }
         Ok(())
     }
 
     #[inline]
-    fn admit_object(&mut self, mut node: Node, object: Object) -> Result<(), Stop> {
+    fn admit_object(&mut self, node: Node, object: Object) -> Result<(), Stop> {
         if !self.visited.insert(object.address) {
             return Ok(());
         }
@@ -289,19 +240,13 @@ impl<'w, 'm> Walk<'w, 'm> {
         if claim.is_none() && self.heap.type_of(object).is_leaf {
             return Ok(());
         }
-        node.parent |= if object.references == Some(1) { 0 } else { IS_SHARED };
-        let node = self.add(node)?;
+        let node = self.add(node.shared_if(object.references != Some(1)))?;
         self.paths.credits.extend(claim.map(|claim| Credit { node, claim, is_shared: false }));
         Ok(())
     }
 
     #[inline]
     fn add(&mut self, node: Node) -> Result<NodeId, Stop> {
-        let nodes = &mut self.paths.nodes;
-        if nodes.len() == nodes.capacity() {
-            nodes.try_reserve_exact(nodes.len() / 4 + 1024).map_err(|_| Stop::Bound)?;
-        }
-        nodes.push(node);
-        Ok(nodes.len() as NodeId - 1)
+        self.paths.push(node).ok_or(Stop::Bound)
     }
 }

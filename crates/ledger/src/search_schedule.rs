@@ -138,6 +138,11 @@ impl SearchSchedule {
         }
     }
 
+    /// Has the program wait for the look that is under way.
+    pub fn hold(&mut self) {
+        self.must_wait = true;
+    }
+
     /// How long the program should wait for the look, if it should.
     #[inline]
     pub fn wait_ns(&self, now_ns: u64) -> Option<u64> {

@@ -52,6 +52,7 @@ pub(crate) enum Cure<'a> {
         #[serde(skip)]
         holder: &'a str,
     },
+    SeveralHolders,
     CollectGarbage,
     PythonNumbers,
     PreallocatedArray,
@@ -125,7 +126,10 @@ fn of_rise<'a>(finding: &Finding<'a>) -> Option<Cure<'a>> {
     }
     let Some(path) = holding.main_path() else { return by_stacks };
     let holder = path.path.split("  #").next().unwrap_or_default();
+    let has_twin = holding.twins(path).next().is_some();
     match (&path.type_name[..], by_stacks) {
+        (_, None) if has_twin => Some(Cure::SeveralHolders),
+        _ if has_twin => by_stacks,
         ("GradientTape", _) if path.shape == Shape::Single => Some(Cure::GradientTape),
         ("_lru_cache_wrapper", _) => Some(Cure::UnboundedCache { holder }),
         (_, Some(Cure::KeptTensors { .. })) => Some(Cure::KeptTensors { holder: Some(holder) }),

@@ -2,8 +2,9 @@
 
 use gpumem_record::store::Run;
 use gpumem_record::{
-    Callsite, Failure, FilePath, Gauge, Holder, Kind, Moment, Peak, Period, Point, PythonFrame,
-    PythonFrameId, Record, Space, Stack, Step, Tags, Tape, Tensor, Totals, Usage,
+    Callsite, Failure, FilePath, Gauge, HeldBy, Holder, Holders, Kind, Moment, Occasion, Peak,
+    Period, Point, PythonFrame, PythonFrameId, Record, Search, Space, Stack, Step, Tags, Tape,
+    Tensor, Totals, Unnamed, Usage,
 };
 use serde_json::{Value, json};
 
@@ -190,4 +191,45 @@ fn a_failure_is_put_down_to_growth_or_to_the_batch_only_with_evidence() {
     assert_eq!(failure(|at| 5 * at, 32), json!(["growth", "kept-tensors"]));
     assert_eq!(failure(|_| 500, 32), json!(["too-large", "smaller-batch"]));
     assert_eq!(failure(|_| 500, 1), json!(["too-large", null]));
+}
+
+/// After one search of a callsite: the top finding's paths with their percentages, whether native
+/// code is blamed, and the cure.
+fn holders_of(callsite: u32, holders: Holders) -> Value {
+    let mut record = record(|at| at);
+    add(&mut record, Space::Host, &[2], |_| 500);
+    add(&mut record, Space::Host, &[1], |at| 5 * at);
+    let callsites = vec![Holder { callsite, bytes: holders.sought_bytes, blocks: 9.0 }];
+    let (occasion, space) = (Occasion::Growth, Space::Host);
+    record.searches.push(Search { occasion, space, at_ns: 0, callsites, holders });
+    let top = report(&record)["findings"][0].take();
+    let paths = top["held_by"].as_array().unwrap().iter();
+    let paths = paths.map(|own| {
+        json!([own["path"], 100 * own["bytes"].as_u64().unwrap() / top["bytes"].as_u64().unwrap()])
+    });
+    json!([Value::from_iter(paths), top["search"]["native"].is_object(), top["cure"]])
+}
+
+#[test]
+fn a_search_speaks_only_for_the_line_that_it_sought_and_only_if_it_saw_enough() {
+    let found = |mib: u64| {
+        let (path, bytes) = ("history".into(), mib * MIB);
+        let path = HeldBy { path, bytes, is_users: true, length: Some(9), ..HeldBy::default() };
+        Holders { sought_bytes: bytes, paths: vec![path], ..Holders::default() }
+    };
+    assert_eq!(holders_of(1, found(200)), json!([[["history", 100]], false, "growing-container"]));
+    assert_eq!(holders_of(0, found(200)), json!([[], false, null]));
+    assert_eq!(holders_of(1, found(8)), json!([[], false, null]));
+}
+
+#[test]
+fn garbage_or_native_code_is_blamed_only_for_most_of_the_bytes() {
+    let unreached = |garbage_mib: u64, native_mib: u64| {
+        let garbage = Some(Unnamed { type_name: "Node".into(), bytes: garbage_mib * MIB });
+        let (sought_bytes, native_bytes) = (200 * MIB, native_mib * MIB);
+        holders_of(1, Holders { sought_bytes, garbage, native_bytes, ..Holders::default() })
+    };
+    assert_eq!(unreached(150, 50), json!([[], false, "collect-garbage"]));
+    assert_eq!(unreached(50, 150), json!([[], true, null]));
+    assert_eq!(unreached(90, 90), json!([[], false, null]));
 }

@@ -4,7 +4,7 @@ use gpumem_resource::share;
 use gpumem_sys::stderr;
 use gpumem_sys::thread::ReentrancyGuard;
 use gpumem_tracker::buffers;
-use gpumem_tracker::supervisor::{Context, Supervisor};
+use gpumem_tracker::supervisor::{self, Context, Supervisor};
 
 use crate::resident::{self, Reader};
 use crate::{checkpoint, forecast, holders, service, signals};
@@ -32,6 +32,9 @@ impl Supervisor for Runtime {
         if context == Context::Hook {
             forecast::warn_if_due(inside);
             share::check_file();
+            if service::should_return() {
+                supervisor::start_service_if_safe(inside);
+            }
         }
     }
 

@@ -113,6 +113,9 @@ impl Heap<'_> {
         links: &mut Vec<Link>,
     ) -> Option<u64> {
         let kind = self.type_of(object).kind;
+        if kind == Kind::Deque {
+            return self.deque_items(object, start, links);
+        }
         let mut table = self.table(object)?;
         if kind == Kind::Dict
             && let Some(values) = self.reader.pointer(object.address + DICT_VALUES)
@@ -181,19 +184,17 @@ impl Heap<'_> {
         Some(())
     }
 
-    /// A deque is a chain of blocks, each with a link at either end. It is read whole, since a slice
-    /// could only be found by going along the chain again.
-    pub(super) fn deque_items(
-        &mut self,
-        object: Object,
-        most: u64,
-        links: &mut Vec<Link>,
-    ) -> Option<()> {
-        self.reader.forget(object.address);
-        let mut block = self.reader.pointer(object.address + DEQUE_FIRST_BLOCK)?;
-        let mut skipped = self.reader.word(object.address + DEQUE_FIRST_INDEX)? % DEQUE_BLOCK_ITEMS;
-        let (length, mut index) = (self.length(object)?.min(most), 0);
-        while index < length {
+    /// A deque is a chain of blocks, each with a link at either end. A later slice goes on from the
+    /// block at which the last one ended.
+    fn deque_items(&mut self, object: Object, start: u64, links: &mut Vec<Link>) -> Option<u64> {
+        let (mut block, mut skipped) = (self.next_deque_block, 0);
+        if start == 0 {
+            self.reader.forget(object.address);
+            block = self.reader.pointer(object.address + DEQUE_FIRST_BLOCK)?;
+            skipped = self.reader.word(object.address + DEQUE_FIRST_INDEX)? % DEQUE_BLOCK_ITEMS;
+        }
+        let (length, mut index) = (self.length(object)?, start);
+        while index < length.min(start + SLICE_ITEMS) {
             let words = self.reader.fresh_words(block, DEQUE_BLOCK_ITEMS + 2)?;
             let (&next, items) = words[1 + skipped as usize..].split_last()?;
             links.push(Link::Storage(block));
@@ -203,7 +204,8 @@ impl Heap<'_> {
             }
             (block, skipped) = (next, 0);
         }
-        Some(())
+        self.next_deque_block = block;
+        Some(index).filter(|&next| next < length)
     }
 
     /// A view keeps the whole of what it is a view of.

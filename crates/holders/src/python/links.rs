@@ -12,7 +12,6 @@ const MANAGED_VALUES: u64 = 32;
 const INLINE_VALUES_ARE_VALID: u64 = 3;
 const CDATA_BUFFER: u64 = 16;
 const CDATA_OWNS_BUFFER: u64 = 24;
-const MAX_DEQUE_ITEMS: u64 = 1 << 21;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Link {
@@ -47,7 +46,6 @@ impl Heap<'_> {
     fn contents(&mut self, object: Object, links: &mut Vec<Link>) -> Option<()> {
         let (at, kind) = (object.address, self.type_of(object).kind);
         match kind {
-            Kind::Deque => self.deque_items(object, MAX_DEQUE_ITEMS, links)?,
             Kind::Array => self.array_data(at, links)?,
             Kind::Frame => self.frame_links(at, links)?,
             Kind::Generator | Kind::Coroutine | Kind::AsyncGenerator => {

@@ -54,6 +54,7 @@ pub(crate) struct Heap<'a> {
     types: Vec<Type>,
     type_ids: Map<Address, Option<TypeId>>,
     running_frames: Set<Address>,
+    next_deque_block: Address,
 }
 
 impl<'a> Heap<'a> {
@@ -70,6 +71,7 @@ impl<'a> Heap<'a> {
             types: Vec::new(),
             type_ids: Map::default(),
             running_frames: Set::default(),
+            next_deque_block: 0,
         };
         let main = heap.state_offset(layout.interpreters)? + WORD;
         heap.state = heap.reader.pointer(runtime + main)?;

@@ -68,6 +68,7 @@ pub(crate) fn sentence(cure: Cure) -> String {
                 end_of(holder)
             );
         }
+        Cure::SeveralHolders => "Several objects keep these. Empty or cap every one of them.",
         Cure::CollectGarbage => {
             "These are garbage in cycles. Call gc.collect() every few steps, or break the cycle."
         }

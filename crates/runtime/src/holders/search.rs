@@ -147,6 +147,10 @@ impl Searcher<'_> {
             return self.give_up(NoSearch::Forbidden);
         };
         let (interpreter, listed, blocks) = tracker::with(inside, |tracker| {
+            // Where memory is short, the program could otherwise be refused what the search has.
+            if most_bytes < MOST_BYTES && !is_limited && occasion == Occasion::Growth {
+                tracker.search_schedule.hold();
+            }
             is_running(tracker).then(|| {
                 let listed = tracker.live_blocks().list(|at, site| member(at, site).is_some());
                 let sites = Vec::from_iter(tracker.accounts.callsites());

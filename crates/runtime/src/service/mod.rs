@@ -8,8 +8,8 @@ mod worker;
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use gpumem_resource::readings;
@@ -30,6 +30,8 @@ pub const LONG_PATIENCE: Duration = Duration::from_secs(10);
 /// Records are written on another stack, but the driver and NVML run on this one.
 const STACK_BYTES: usize = 512 << 10;
 const DRIVER_STACK_BYTES: usize = 8 << 20;
+/// Python counts its threads just after a fork, and warns if it has several.
+const ABSENCE_NS: u64 = 500_000_000;
 const TICKS_PER_CENSUS: u64 = 8;
 
 static WORKER: Worker = Worker::new();
@@ -39,6 +41,9 @@ static IS_CLAIMED: AtomicBool = AtomicBool::new(false);
 /// needs the program's, and so does a thread that may be the last and run the exit handlers.
 static SHARES_DESCRIPTORS: AtomicBool = AtomicBool::new(false);
 static FIRST_THREAD_HAS_ENDED: AtomicBool = AtomicBool::new(false);
+
+/// After it has made way, when it should be started again to await questions. Zero is never.
+static RETURN_NS: AtomicU64 = AtomicU64::new(0);
 
 fn has_devices() -> bool {
     readings::watched().next().is_some()
@@ -89,6 +94,11 @@ pub(crate) fn start(inside: &ReentrancyGuard) {
     }
 }
 
+/// Says, once, that the thread has made way for long enough.
+pub(crate) fn should_return() -> bool {
+    (1..kernel::clock_ns()).contains(&RETURN_NS.load(SeqCst)) && RETURN_NS.swap(0, SeqCst) != 0
+}
+
 /// Has the thread do its round now.
 pub(crate) fn note_activity() {
     WORKER.rouse();
@@ -123,6 +133,7 @@ pub(crate) fn watch_first_thread() {
 
 pub(crate) fn start_in_child() {
     WORKER.forget();
+    RETURN_NS.store(0, SeqCst);
     IS_CLAIMED.store(false, SeqCst);
     FIRST_THREAD_HAS_ENDED.store(false, SeqCst);
     watch_first_thread();
@@ -152,6 +163,9 @@ fn serve(inside: &ReentrancyGuard, shares: bool) {
         let stays = shares && has_devices() && !is_alone;
         if !stays && (waking.must_end || is_alone || shares != must_share_descriptors()) {
             buffers::set_served(false);
+            if tracker::with(inside, |own| holders::awaits_questions(own)) == Some(true) {
+                RETURN_NS.store(kernel::clock_ns() + ABSENCE_NS, SeqCst);
+            }
             if tracker::with(inside, |own| own.has_changed()) == Some(true) && !has_devices() {
                 duties.save_now(inside);
             }

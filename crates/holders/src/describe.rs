@@ -6,11 +6,11 @@
 use gpumem_record::{HeldBy, Shape};
 
 use crate::memory::Address;
+use crate::paths::{NodeId, Paths};
 use crate::python::{Heap, Kind, Object, Watch};
 use crate::roots::{Root, Roots};
 use crate::step::{Field, Step};
 use crate::tree::Gathering;
-use crate::walk::{NodeId, Paths};
 
 const MAX_KEY_CHARS: u64 = 24;
 const MAX_NAME_CHARS: u64 = 64;
@@ -107,11 +107,11 @@ impl Writer<'_, '_> {
     }
 
     fn addresses(&self, nodes: &[NodeId]) -> Vec<Address> {
-        nodes.iter().map(|&node| self.paths.nodes[node as usize].address()).collect()
+        nodes.iter().map(|&node| self.paths.node(node).address()).collect()
     }
 
     fn object(&mut self, node: NodeId) -> Option<Object> {
-        let node = self.paths.nodes[node as usize];
+        let node = self.paths.node(node);
         self.heap.object(node.address()).filter(|_| !node.step().is_native())
     }
 
@@ -120,17 +120,17 @@ impl Writer<'_, '_> {
     }
 
     fn hop(&mut self, nodes: Vec<NodeId>) -> Hop {
-        let (paths, first) = (self.paths, self.paths.nodes[nodes[0] as usize]);
-        let is_wildcard = nodes.iter().any(|&own| paths.nodes[own as usize].step() != first.step());
+        let (paths, first) = (self.paths, self.paths.node(nodes[0]));
+        let is_wildcard = nodes.iter().any(|&own| paths.node(own).step() != first.step());
         Hop { owner: self.object(first.parent()), step: first.step(), is_wildcard, nodes }
     }
 
     /// The root above some siblings, and the steps down from it.
     fn hops(&mut self, nodes: &[NodeId]) -> (NodeId, Vec<Hop>) {
         let (mut hops, mut nodes) = (Vec::new(), nodes.to_vec());
-        while !matches!(self.paths.nodes[nodes[0] as usize].step(), Step::Root(_)) {
+        while !matches!(self.paths.node(nodes[0]).step(), Step::Root(_)) {
             let mut seen = crate::Set::default();
-            let parents = nodes.iter().map(|&node| self.paths.nodes[node as usize].parent());
+            let parents = nodes.iter().map(|&node| self.paths.node(node).parent());
             let parents = parents.filter(|&parent| seen.insert(parent)).collect();
             hops.push(self.hop(std::mem::replace(&mut nodes, parents)));
         }
