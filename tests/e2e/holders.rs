@@ -37,7 +37,8 @@ fn assert_most_are_named(python: &Path, missing: &[&str]) {
     for (script, code) in &patterns {
         let outcome = Job::new(python).arg(script).run();
         let held_by = code.lines().filter_map(|line| line.strip_prefix("# held by: "));
-        let lines = outcome.stderr.lines().map(str::trim_start);
+        let lines =
+            outcome.stderr.lines().take_while(|line| !line.starts_with("2. ")).map(str::trim_start);
         let said: Vec<_> = lines
             .filter_map(|line| line.strip_prefix("held by ").or(line.strip_prefix("and also by ")))
             .collect();

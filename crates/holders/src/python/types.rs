@@ -18,7 +18,6 @@ const DICT_OFFSET: u64 = 288;
 const HAS_INLINE_VALUES: u64 = 1 << 2;
 const HAS_MANAGED_DICT: u64 = 1 << 4;
 const IS_HEAP_TYPE: u64 = 1 << 9;
-const IS_READY: u64 = 1 << 12;
 const IS_COLLECTED: u64 = 1 << 14;
 
 const MEMBER_BYTES: u64 = 40;
@@ -162,7 +161,7 @@ impl Heap<'_> {
 
     fn describe(&mut self, address: Address) -> Option<Type> {
         let metatype = self.reader.pointer(address + OBJECT_TYPE)?;
-        let flags = self.reader.word(address + FLAGS).filter(|flags| flags & IS_READY != 0)?;
+        let flags = self.reader.word(address + FLAGS)?;
         self.lineage(metatype).contains(&self.metatype).then_some(())?;
         let basic_bytes = self.reader.word(address + BASIC_SIZE)?;
         (OBJECT_HEADER_BYTES..MAX_BASIC_BYTES).contains(&basic_bytes).then_some(())?;
