@@ -32,6 +32,7 @@ accuracy: simulator .venvs/corpus/ready
 
 soak: simulator $(TENSORFLOW)/ready .venvs/soak/ready .venvs/glibc/ready
 	FUZZ_ROUNDS=5000 CARGO_PROFILE_DEV_OPT_LEVEL=1 cargo test --locked -p gpumem-export -p gpumem-settings --test fuzz
+	FUZZ_ROUNDS=5000 cargo test --locked -p gpumem-holders --test child
 	TEST_GLIBC=$(abspath .venvs/glibc/usr/lib/x86_64-linux-gnu) \
 		cargo test --locked --test e2e -- hazards:: heap:: kill:: cuda:: pool:: host_limit::
 	cargo test --locked --test e2e -- --ignored --nocapture --test-threads 1 soak:: injection::
