@@ -198,6 +198,8 @@ impl Writer<'_, '_> {
         *path += &match hop.step {
             Step::Index(_) | Step::Value(_) | Step::Element if hop.is_wildcard => "[*]".into(),
             Step::Namespace => frame.into(),
+            // A comprehension's iterator is a variable with no name.
+            Step::Local(_) if name == UNNAMED => format!("{frame}{dot}<temporary>"),
             Step::Local(_) if hop.owner.is_some() => format!("{frame}.f_locals['{name}']"),
             // A variable that an inner function shares lies in a cell.
             Step::Field(Field::CellContents) if matches!(previous, Some(Step::Local(_))) => {

@@ -17,7 +17,7 @@ use crate::walk::{Stop, Walk};
 use crate::{Set, unreachable};
 
 const MAX_HOLDERS: usize = 10;
-/// Where the program's own names hold this much, the rest is not worth a walk through its libraries.
+/// A part that is this much of a whole stands for it.
 const MOST: f64 = 0.75;
 /// So many more walks look for second paths to the same bytes.
 const MAX_SECOND_WALKS: usize = 4;
@@ -170,10 +170,13 @@ impl<'a> Search<'a> {
         let mut holders = self.holders(paths, &tree, least_bytes);
         // Beside a container that grows, a variable has the block that will be stored next.
         if self.request.is_growth {
-            let passing = holders.extract_if(.., |own| {
-                own.claims.len() == 1 && 2 * own.claims[0].bytes <= sought_bytes
-            });
-            sought_bytes -= passing.map(|own| own.claims[0].bytes).sum::<u64>();
+            let is_passing = |own: &mut Holder| {
+                let (bytes, largest) =
+                    (own.described.held_by.bytes, own.claims.iter().map(|own| own.bytes).max());
+                2 * bytes <= sought_bytes && largest.unwrap_or(0) as f64 >= MOST * bytes as f64
+            };
+            let passing = holders.extract_if(.., is_passing).map(|own| own.described.held_by.bytes);
+            sought_bytes -= passing.sum::<u64>();
         }
         let totals = Holders {
             sought_bytes,

@@ -134,7 +134,7 @@ fn of_rise<'a>(finding: &Finding<'a>) -> Option<Cure<'a>> {
         ("_lru_cache_wrapper", _) => Some(Cure::UnboundedCache { holder }),
         (_, Some(Cure::KeptTensors { .. })) => Some(Cure::KeptTensors { holder: Some(holder) }),
         // A library's own container is not the user's to empty.
-        (_, None) if path.is_users && path.length.is_some() => {
+        (_, None) if path.is_users && path.length.is_some() && path.shape != Shape::Chain => {
             Some(Cure::GrowingContainer { holder })
         }
         _ => by_stacks,

@@ -74,7 +74,7 @@ fn record(address: usize, bytes: usize, alignment: usize, weight: Weight, old: O
 pub fn release(address: usize) {
     let Some(inside) = ReentrancyGuard::enter_cancellable() else { return };
     if store_watch::is_watched(address) {
-        tracker::with(&inside, |tracker| tracker.release_watched(address, None));
+        tracker::with(&ReentrancyGuard::again(), |tracker| tracker.release_watched(address, None));
     }
     supervisor::poll(&inside, Context::Hook);
     if buffers::free_block(&inside, address as u64) {
@@ -85,11 +85,13 @@ pub fn release(address: usize) {
 /// Makes a call to `realloc`, which returns the new address, or zero.
 #[inline]
 pub fn resize(old: usize, bytes: usize, call: impl FnOnce() -> usize) -> usize {
-    if let Some(inside) = ReentrancyGuard::enter() {
+    if let Some(inside) = ReentrancyGuard::enter_cancellable() {
         // The thread may wait for a search. After the call, the block's owner would not point to it.
         supervisor::poll(&inside, Context::Hook);
         if store_watch::is_watched(old) {
-            tracker::with(&inside, |tracker| tracker.release_watched(old, Some(bytes as u64)));
+            tracker::with(&ReentrancyGuard::again(), |tracker| {
+                tracker.release_watched(old, Some(bytes as u64))
+            });
         }
     }
     let (charge, address) = (tracker::enter(|tracker| tracker.take_block(old)).flatten(), call());

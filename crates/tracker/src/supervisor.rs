@@ -54,7 +54,7 @@ pub fn poll(_: &ReentrancyGuard, context: Context) {
         supervisor.poll(&ReentrancyGuard::again(), context);
     }
     if MUST_WAIT.load(Relaxed) && MUST_WAIT.swap(false, Relaxed) {
-        get().inspect(|supervisor| supervisor.wait_for_search(inside));
+        get().inspect(|supervisor| supervisor.wait_for_search(&ReentrancyGuard::again()));
     }
 }
 

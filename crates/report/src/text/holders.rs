@@ -65,7 +65,7 @@ fn of(holding: Holding, site: Option<&Site>, most_paths: usize) -> Vec<String> {
             format!(", made in {}", name(&String::from_utf8_lossy(module.path.name())))
         });
         format!(
-            "held by native code  {}, which no Python object reaches{}",
+            "held by native code  {}, not traced to any Python object{}",
             amount(bytes),
             library.unwrap_or_default()
         )
