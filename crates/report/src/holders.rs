@@ -86,8 +86,10 @@ impl<'a> Holding<'a> {
         let searches = || record.searches.iter().rev().filter(move |search| search.space == space);
         let gained_bytes = finding.sites.iter().map(|site| site.bytes).fold(0, u64::saturating_add);
         let of_line = |whole_bytes| {
-            let search = searches().find(|search| is_of_line(search, finding, gained_bytes))?;
-            Some(Self { record, search, whole_bytes })
+            let own = searches().filter(|search| is_of_line(search, finding, gained_bytes));
+            // A line may have several searches, of different callsites.
+            own.map(|search| Self { record, search, whole_bytes })
+                .max_by_key(|own| own.explained_bytes())
         };
         // A request that is refused again is searched at again only if much has changed.
         let of_space = |why: &Shortage| {
@@ -128,6 +130,14 @@ impl<'a> Holding<'a> {
 
     pub fn scaled_bytes(self, bytes: u64) -> u64 {
         (self.share(bytes) * self.whole_bytes as f64).round() as u64
+    }
+
+    fn explained_bytes(self) -> u64 {
+        let unnamed = self.garbage().or(self.unnamed()).map(|own| own.bytes);
+        self.search
+            .holders
+            .named_bytes()
+            .saturating_add(unnamed.or(self.native_bytes()).unwrap_or(0))
     }
 
     fn is_most(self, bytes: u64) -> bool {

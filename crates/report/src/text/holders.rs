@@ -56,9 +56,7 @@ fn of(holding: Holding, site: Option<&Site>, most_paths: usize) -> Vec<String> {
     }));
     lines.extend(holding.unnamed().map(|own| {
         let (amount, name) = (amount(own.bytes), name(&own.type_name));
-        format!(
-            "held by native code  {amount}, through objects of type {name} that no name reaches"
-        )
+        format!("held by an unnamed {name}  {amount}, which only native code refers to")
     }));
     lines.extend(holding.native_bytes().map(|bytes| {
         let library = site.and_then(native_code).and_then(Frame::module).map(|module| {
