@@ -20,8 +20,8 @@ def measure(library: Path, shape: str) -> tuple[int, float, float]:
     done = run([*tools(library)["gpumem"], sys.executable, str(WORKLOADS / "heaps.py"), shape])
     log = done.stderr.partition("measuring")[2]
     searches = re.findall(r"passed (\d+) objects in ([\d.]+) s", log)
-    if not searches or "held by nest" not in log:
-        sys.exit(f"no search found the holder:\n{done.stderr}")
+    if not searches:
+        sys.exit(f"there was no search:\n{done.stderr}")
     objects, seconds = max(searches, key=lambda search: float(search[1]))
     return int(objects), float(seconds), figures(done)[0]
 

@@ -1,16 +1,14 @@
-"""Builds a heap, and then grows until gpumem has searched it a few times.
+"""Has gpumem search a heap, and prints the MiB that this added to the peak resident set."""
 
-It prints the resident set that the searches added, in MiB.
-"""
-
+import os
 import random
 import re
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 OBJECTS = 10_000_000
+LONGEST_SEARCH_SECONDS = 6
 
 
 class Row:
@@ -22,38 +20,38 @@ def status_mib(key: str) -> float:
     return int(re.findall(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def build(shape: str) -> tuple[Any, Any]:
-    """What is kept beside the leak, and what makes each leaked block."""
-    if shape == "tensors":
-        import tensorflow as tf
-
-        rows = tf.ones([512, 512])
-        return rows, lambda: tf.square(rows)
-    if shape == "numbers":
-        return [float(number) for number in range(OBJECTS)], lambda: bytearray(1 << 20)
-    if shape == "instances":
-        return [Row(float(number)) for number in range(OBJECTS // 2)], lambda: bytearray(1 << 20)
-    numbers = [float(number) for number in range(OBJECTS)]
-    random.Random(0).shuffle(numbers)
-    return numbers, lambda: bytearray(1 << 20)
-
-
-def main(shape: str) -> None:
-    heap, make = build(shape)
-    # The leak lies deeper than all of the heap, so a search passes every object first.
-    kept: list[Any] = []
-    nest = {"a": {"b": {"c": kept}}}
-    del kept
-    make()
-    time.sleep(6)
+def begin() -> float:
+    """Waits for earlier searches to end, and starts a new peak."""
+    time.sleep(LONGEST_SEARCH_SECONDS)
     print("measuring", file=sys.stderr, flush=True)
     Path("/proc/self/clear_refs").write_text("5")
-    before = status_mib("VmRSS")
-    for _ in range(20):
-        nest["a"]["b"]["c"].append(make())
-        time.sleep(0.05)
-    time.sleep(6)
-    print("took", status_mib("VmHWM") - before - 20, len(heap))
+    return status_mib("VmRSS")
 
 
-main(sys.argv[1])
+def grow() -> float:
+    """Keeps tensors of 1 MiB, which are subtracted."""
+    import tensorflow as tf
+
+    rows = tf.square(tf.ones([512, 512]))
+    before, kept = begin(), []
+    for _ in range(16):
+        kept.append(tf.square(rows))
+        time.sleep(0.1)
+    return status_mib("VmHWM") - before - len(kept)
+
+
+def ask(shape: str) -> float:
+    """Leaves the question that `gpumem why` would, for a search of every object."""
+    kept: list[object] = [float(number) for number in range(OBJECTS)]
+    if shape == "instances":
+        kept = [Row(float(number)) for number in range(OBJECTS // 2)]
+    if shape == "shuffled":
+        random.Random(0).shuffle(kept)
+    before = begin()
+    record = next(Path("gpumem-runs").glob(f"*/{os.getpid()}-*.gpumem"))
+    record.with_suffix(".question").write_bytes(bytes(8))
+    time.sleep(LONGEST_SEARCH_SECONDS)
+    return status_mib("VmHWM") - before
+
+
+print("took", grow() if sys.argv[1] == "tensors" else ask(sys.argv[1]))

@@ -102,5 +102,10 @@ pub(crate) fn sentence(cure: Cure) -> String {
 
 /// As much of the end of a path as leaves the advice on one line.
 fn end_of(path: &str) -> String {
-    words::fit_end(&words::inert(path), PATH_COLUMNS)
+    let mut ends = std::iter::successors(Some(path), |rest| Some(rest.split_once('.')?.1));
+    let is_fit = |end: &&str| {
+        end.len() <= PATH_COLUMNS
+            && end.starts_with(|first: char| first.is_alphabetic() || first == '_')
+    };
+    words::fit_end(&words::inert(ends.find(is_fit).unwrap_or(path)), PATH_COLUMNS)
 }

@@ -32,7 +32,11 @@ fn of(holding: Holding, site: Option<&Site>, most_paths: usize) -> Vec<String> {
         let detail = format!("{}, {detail}", amount(path.bytes));
         match INDENT.len() + name.chars().count() + 2 + detail.chars().count() <= COLUMNS {
             true => lines.push(format!("{name}  {detail}")),
-            false => lines.extend([name, format!("{INDENT}{detail}")]),
+            false => {
+                let detail = words::wrap(&detail, COLUMNS - 2 * INDENT.len());
+                lines.push(name);
+                lines.extend(detail.into_iter().map(|line| format!("{INDENT}{line}")));
+            }
         }
         let next = holders.paths.get(index + 1).filter(|_| index + 1 < most_paths);
         if holding.twins(path).next().is_some()
