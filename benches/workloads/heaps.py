@@ -34,7 +34,7 @@ def grow() -> float:
 
     rows = tf.square(tf.ones([512, 512]))
     before, kept = begin(), []
-    for _ in range(16):
+    for _ in range(32):
         kept.append(tf.square(rows))
         time.sleep(0.1)
     return status_mib("VmHWM") - before - len(kept)

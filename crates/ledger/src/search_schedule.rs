@@ -14,7 +14,7 @@ const FIRST_STEP_BYTES: u64 = 4 << 20;
 /// Each step between marks is longer than the last by one part in this many.
 const STEP_GROWTH_PART: u64 = 3;
 /// A floor is the least that was in use for this long, or for a hundred times what a look takes.
-const FLOOR_NS: u64 = 1_000_000_000;
+const FLOOR_NS: u64 = 250_000_000;
 const FLOOR_SPACING: u64 = 100;
 /// The program waits at most this long at a time, and in all this long and a hundredth of its run.
 const LONGEST_WAIT_NS: u64 = 2_000_000_000;
@@ -112,7 +112,7 @@ impl SearchSchedule {
             marks.floor_bytes = marks.floor_bytes.min(bytes);
             if has_ended {
                 let floor_bytes = std::mem::replace(&mut marks.floor_bytes, bytes);
-                let has_risen = floor_bytes >= marks.looked_floor_bytes + FIRST_MARK_BYTES;
+                let has_risen = floor_bytes >= marks.looked_floor_bytes + FIRST_STEP_BYTES;
                 if has_risen || floor_bytes < marks.looked_floor_bytes / 2 {
                     marks.looked_floor_bytes = floor_bytes;
                 }
