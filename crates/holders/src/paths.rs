@@ -45,15 +45,18 @@ impl Node {
         Self { parent: self.parent | if is_shared { IS_SHARED } else { 0 }, ..self }
     }
 
+    #[inline]
     pub fn address(self) -> Address {
         self.address
     }
 
+    #[inline]
     pub fn step(self) -> Step {
         self.step.into()
     }
 
     /// A root is its own parent.
+    #[inline]
     pub fn parent(self) -> NodeId {
         self.parent & !IS_SHARED
     }

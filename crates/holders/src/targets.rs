@@ -72,6 +72,8 @@ pub(crate) struct Targets<'a> {
     found_bytes: Vec<u64>,
     /// Addresses that are known to be in no block.
     gap: Range<Address>,
+    /// The first block after the last address. Addresses come in order, so it seldom changes.
+    next: usize,
 }
 
 impl Block {
@@ -94,6 +96,7 @@ impl<'a> Targets<'a> {
             sought_bytes,
             found_bytes: vec![0; groups],
             gap: 0..0,
+            next: 0,
         }
     }
 
@@ -130,7 +133,11 @@ impl<'a> Targets<'a> {
         address: Address,
         pointer: Pointer,
     ) -> Option<Claim> {
-        let next = self.blocks.partition_point(|block| block.address <= address);
+        let is_after = |at: usize| self.blocks.get(at).is_none_or(|block| block.address > address);
+        if !is_after(self.next) || self.next > 0 && is_after(self.next - 1) {
+            self.next = self.blocks.partition_point(|block| block.address <= address);
+        }
+        let next = self.next;
         let before = next.checked_sub(1).map(|index| (index, self.blocks[index]));
         let end = before.map_or(0, |(_, block)| block.address.saturating_add(block.bytes));
         let Some((index, block)) = before.filter(|_| address < end) else {

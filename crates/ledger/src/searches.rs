@@ -44,13 +44,10 @@ impl Searches {
         paths.filter(|own| own.is_same(path)).for_each(|own| own.stored_at = Some(line));
     }
 
-    /// Whether a path is known for the growth of any of these callsites.
-    pub fn names(&self, callsites: &[(u32, u64)]) -> bool {
-        let named = self
-            .0
-            .iter()
-            .filter(|own| own.occasion == Occasion::Growth && !own.holders.paths.is_empty());
-        named
+    /// Whether the growth of any of these callsites has been searched for.
+    pub fn has_line(&self, callsites: &[(u32, u64)]) -> bool {
+        let searches = self.0.iter().filter(|own| own.occasion == Occasion::Growth);
+        searches
             .flat_map(|own| own.callsites.first())
             .any(|top| callsites.iter().any(|own| own.0 == top.callsite))
     }

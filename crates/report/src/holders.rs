@@ -14,7 +14,7 @@ use crate::subject::Subject;
 use crate::suppress::Patterns;
 
 /// A search speaks for a finding only if it sought at least one part in this many of its bytes.
-const TELLING_PART: u64 = 16;
+const TELLING_PART: u64 = 64;
 /// A line that has not settled is searched for once it has gained this many blocks.
 const FEWEST_BLOCKS: f64 = 2.5;
 

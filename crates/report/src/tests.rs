@@ -219,7 +219,7 @@ fn a_search_speaks_only_for_the_line_that_it_sought_and_only_if_it_saw_enough() 
     };
     assert_eq!(holders_of(1, found(200)), json!([[["history", 100]], false, "growing-container"]));
     assert_eq!(holders_of(0, found(200)), json!([[], false, null]));
-    assert_eq!(holders_of(1, found(8)), json!([[], false, null]));
+    assert_eq!(holders_of(1, found(4)), json!([[], false, null]));
 }
 
 #[test]

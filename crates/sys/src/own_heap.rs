@@ -62,6 +62,12 @@ pub fn enlarge_reserve() {
     }
 }
 
+/// Gives the kernel back what is free at the heap's end, and each region that is all free.
+pub fn trim() {
+    // SAFETY: dlmalloc releases only pages that hold no block.
+    HEAP.with(|heap| unsafe { heap.trim(0) });
+}
+
 /// Gives a forked child an empty heap. What the old one held stays readable.
 ///
 /// # Safety

@@ -13,7 +13,7 @@ use gpumem_sys::thread::ReentrancyGuard;
 use gpumem_sys::{kernel, snoop::Snoop};
 use gpumem_tracker::{self as tracker, Tracker, buffers};
 
-use self::search::{Reader, Searcher};
+use self::search::{Answer, Reader, Searcher};
 use crate::publish::{self, Room};
 use crate::{checkpoint, service};
 
@@ -39,10 +39,12 @@ static FAILED_BYTES: AtomicU64 = AtomicU64::new(0);
 static IS_LOOKING: AtomicBool = AtomicBool::new(false);
 /// A thread that waits for a look sets it, and the end of a look clears it.
 static IS_AWAITED: AtomicBool = AtomicBool::new(false);
+/// The search that is under way is not worth waiting for.
+static IS_UNHURRIED: AtomicBool = AtomicBool::new(false);
 
 pub fn start_in_child() {
     [&FAILURES, &SEARCHED_FAILURES].iter().for_each(|count| count.store(0, SeqCst));
-    [&IS_LOOKING, &IS_AWAITED].iter().for_each(|flag| flag.store(false, SeqCst));
+    [&IS_LOOKING, &IS_AWAITED, &IS_UNHURRIED].iter().for_each(|flag| flag.store(false, SeqCst));
     FAILED_BYTES.store(0, SeqCst);
 }
 
@@ -144,17 +146,24 @@ fn look(searcher: &Searcher, has_failed: bool) -> Option<()> {
     tracker::with(inside, |tracker| {
         suspects.retain(|own| has_failed || tracker.search_schedule.wants_search(&own.callsites));
     });
-    if !suspects.is_empty() && searcher.search_lines(&suspects, Reach::Program) {
-        let is_named = |tracker: &mut Tracker| {
-            suspects.iter().all(|own| tracker.searches.names(&own.callsites))
-        };
-        if has_failed || tracker::with(inside, is_named) != Some(true) {
+    let is_known = |tracker: &mut Tracker| {
+        suspects.iter().all(|own| tracker.searches.has_line(&own.callsites))
+    };
+    // A walk through every library is slow, so the program waits only for a line's first.
+    match (!suspects.is_empty()).then(|| searcher.search_lines(&suspects, Reach::Program)) {
+        None | Some(Answer::Final) => {}
+        _ if has_failed || tracker::with(inside, is_known) != Some(true) => {
             searcher.search_lines(&suspects, Reach::Everything);
-        } else {
-            // The record has an answer, so nobody waits for a better one.
+        }
+        Some(Answer::Partial) => {
             end_look(inside, look_ns);
             let must_yield = &|| (searcher.must_yield)() || IS_AWAITED.load(SeqCst);
             Searcher { must_yield, ..*searcher }.search_lines(&suspects, Reach::Everything);
+        }
+        Some(Answer::Missing) => {
+            IS_UNHURRIED.store(true, SeqCst);
+            searcher.search_lines(&suspects, Reach::Everything);
+            IS_UNHURRIED.store(false, SeqCst);
         }
     }
     let is_due = end_look(inside, look_ns);
@@ -210,7 +219,9 @@ pub fn wait_for_look(inside: &ReentrancyGuard) -> Option<()> {
     let began_ns = kernel::clock_ns();
     // The ledger is asked only between looks, so as to leave its lock to the search.
     wait(Duration::from_nanos(wait_ns), || {
-        !IS_AWAITED.swap(true, SeqCst) && tracker::with(inside, must_wait).flatten().is_none()
+        IS_UNHURRIED.load(SeqCst)
+            || !IS_AWAITED.swap(true, SeqCst)
+                && tracker::with(inside, must_wait).flatten().is_none()
     });
     IS_AWAITED.store(false, SeqCst);
     tracker::with(inside, |tracker| tracker.search_schedule.note_wait(began_ns, kernel::clock_ns()))

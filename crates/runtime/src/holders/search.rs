@@ -14,9 +14,9 @@ use gpumem_record::{
 };
 use gpumem_report::Suspect;
 use gpumem_settings::Level;
-use gpumem_sys::allocator;
 use gpumem_sys::snoop::Snoop;
 use gpumem_sys::thread::ReentrancyGuard;
+use gpumem_sys::{allocator, own_heap};
 use gpumem_tracker::{self as tracker, Tracker, config};
 
 use crate::publish::Room;
@@ -55,9 +55,15 @@ type Membership = (usize, f64);
 /// A search's entry for the record, and the container to watch for each of its paths.
 type Entry = (Search, Vec<Option<Watch>>);
 
+pub enum Answer {
+    /// A search that reached further would add little.
+    Final,
+    Partial,
+    Missing,
+}
+
 impl Searcher<'_> {
-    /// Returns whether a search that reached further might find more.
-    pub fn search_lines(&self, suspects: &[Suspect], reach: Reach) -> bool {
+    pub fn search_lines(&self, suspects: &[Suspect], reach: Reach) -> Answer {
         let mut gains = Map::default();
         for (group, suspect) in suspects.iter().enumerate() {
             gains.extend(
@@ -71,7 +77,7 @@ impl Searcher<'_> {
         let spaces = Vec::from_iter(suspects.iter().map(|suspect| suspect.space));
         let (entries, is_partial) =
             self.search(&spaces, Occasion::Growth, reach, &member).unwrap_or_default();
-        let mut entries = entries.into_iter();
+        let (mut entries, mut has_all) = (entries.into_iter(), true);
         for suspect in suspects {
             let has_result = |(Search { holders, .. }, _): &Entry| {
                 holders.sought_bytes > suspect.gained_bytes() / REMAINING_PART
@@ -79,6 +85,7 @@ impl Searcher<'_> {
                     && !(holders.is_cut_short && (self.must_yield)())
             };
             let entry = entries.next().filter(has_result);
+            has_all &= entry.is_some();
             if entry.is_some() || reach == Reach::Program {
                 tracker::with(self.inside, |tracker| {
                     tracker.search_schedule.note_search(
@@ -90,7 +97,11 @@ impl Searcher<'_> {
             }
             entry.into_iter().for_each(|entry| self.enter(entry));
         }
-        is_partial
+        match (is_partial, has_all) {
+            (false, _) => Answer::Final,
+            (true, true) => Answer::Partial,
+            (true, false) => Answer::Missing,
+        }
     }
 
     /// Each space gets an entry, so that a question always has a reply.
@@ -193,6 +204,7 @@ impl Searcher<'_> {
             reach,
             bounds: Bounds { most_bytes: most_bytes as usize, must_stop },
         });
+        own_heap::trim();
         // An interpreter that is shutting down has let go of its names.
         let at_ns =
             tracker::with(inside, |tracker| is_running(tracker).then(|| tracker.now_ns()))??;
