@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 OBJECTS = 10_000_000
-LONGEST_SEARCH_SECONDS = 6
+LONGEST_SEARCH_SECONDS = 5.5
 
 
 class Row:

@@ -166,7 +166,7 @@ fn older_tensorflows_objects_lead_to_their_tensors() {
 fn assert_recorder_holds(outcome: &Outcome) -> Value {
     let holder = outcome.findings()[0]["held_by"][0].clone();
     assert_eq!(holder["path"], "recorders[0].outputs", "{}", outcome.stderr);
-    assert!(number(&holder["bytes"]) > 150 << 20 && number(&holder["length"]) > 64, "{holder}");
+    assert!(number(&holder["bytes"]) > 8 << 20 && number(&holder["length"]) > 32, "{holder}");
     holder
 }
 

@@ -20,9 +20,9 @@ rows = tf.data.Dataset.range(400).map(lambda index: tf.fill([1 << 17], index))
 batches = iter(rows.cache())
 for _ in range(100):
     next(batches)
-ask()
-
 outputs, inputs = [], tf.ones([256, 256])
-for _ in range(3000):
+for step in range(2000):
     logits = tf.square(inputs)
     outputs.append(logits)
+    if step == 1000:
+        ask()

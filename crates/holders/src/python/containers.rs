@@ -116,7 +116,11 @@ impl Heap<'_> {
         if kind == Kind::Deque {
             return self.deque_items(object, start, links);
         }
-        let mut table = self.table(object)?;
+        let is_large = kind != Kind::Array && self.length(object) > Some(SMALL_ITEMS);
+        let mut table = match is_large {
+            true => (0..TRIES).find_map(|_| self.fresh_table(object))?,
+            false => self.table(object)?,
+        };
         if kind == Kind::Dict
             && let Some(values) = self.reader.pointer(object.address + DICT_VALUES)
         {
