@@ -10,8 +10,9 @@ use crate::targets::{Pointer, Targets};
 use crate::visited::Visited;
 use crate::{Bounds, Map};
 
-/// Links are sorted by address in batches of this many, so that reads fall on few pages.
-const BATCH_LINKS: usize = 1 << 18;
+/// Links are sorted by address in batches, so that reads fall on few pages. A batch takes at most one
+/// part in this many of the memory that a search may have.
+const BATCH_PART: usize = 12;
 /// Deeper objects are all noted as children of their ancestor at this depth.
 const MAX_DEPTH: usize = 4096;
 const MAX_DEFERRED: usize = 1 << 18;
@@ -131,6 +132,8 @@ impl<'w, 'm> Walk<'w, 'm> {
         self.work += 1;
         let is_over = self.work.is_multiple_of(CHECK_EVERY) && {
             let bytes = self.paths.len() * size_of::<Node>() + self.visited.bytes() + other_bytes;
+            // Sorting a batch takes half as much again.
+            let bytes = bytes + self.bounds.most_bytes / BATCH_PART * 3 / 2;
             bytes > self.bounds.most_bytes || (self.bounds.must_stop)()
         };
         if is_over { Err(Stop::Bound) } else { Ok(()) }
@@ -178,7 +181,11 @@ impl<'w, 'm> Walk<'w, 'm> {
                 self.defer(Node::new(to, Step::Native(Trail::START), from));
             }
         }
-        if self.batch.len() >= BATCH_LINKS { self.admit_batch() } else { self.check_bounds(0) }
+        if size_of_val(&self.batch[..]) >= self.bounds.most_bytes / BATCH_PART {
+            self.admit_batch()
+        } else {
+            self.check_bounds(0)
+        }
     }
 
     fn defer(&mut self, node: Node) {
