@@ -138,3 +138,9 @@ fn a_constructor_may_allocate_under_a_limit_while_the_loader_is_locked() {
     let outcome = job.args(["-c", "import ctypes; ctypes.CDLL('./early.so')"]).run();
     assert_eq!(number(&outcome.space("device")["limit_bytes"]), 2048 * MIB);
 }
+
+#[test]
+fn freeing_a_slabs_first_block_does_not_free_the_slab() {
+    let job = filling("async", "1G").env("GPUMEM_POOL", "on").env("CUDA_SIM_VMM", "0");
+    assert!(job.env("CUDA_SIM_FOREIGN_PIDS", "1").run().simulators_peak_bytes() <= 1024 * MIB);
+}

@@ -34,6 +34,8 @@ pub enum BlockKey {
     Address(DevicePtr),
     Registration(DevicePtr),
     Array(u64),
+    /// One of gpumem's pool, whose first block has the same address.
+    PoolSlab(DevicePtr),
 }
 
 /// What a block belongs to.
@@ -189,7 +191,7 @@ impl CudaBlocks {
     pub fn pool_map(&self, ranges: &[Range<u64>]) -> Vec<Stretch> {
         let blocks = self.blocks.iter().filter_map(|(key, entry)| match key {
             BlockKey::Address(DevicePtr(start)) => Some((*start, &entry.charge)),
-            BlockKey::Registration(_) | BlockKey::Array(_) => None,
+            _ => None,
         });
         fragmentation_map::map(ranges, blocks)
     }
@@ -198,7 +200,7 @@ impl CudaBlocks {
     pub(crate) fn live(&self) -> impl Iterator<Item = LiveBlock> {
         self.blocks.iter().filter_map(|(key, block)| match key {
             BlockKey::Address(DevicePtr(start)) => Some(LiveBlock::of(*start, &block.charge)),
-            BlockKey::Registration(_) | BlockKey::Array(_) => None,
+            _ => None,
         })
     }
 }

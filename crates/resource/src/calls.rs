@@ -8,7 +8,7 @@ use gpumem_ledger::Change;
 use gpumem_record::Space;
 use gpumem_sys::thread::{self, ReentrancyGuard};
 use gpumem_sys::thread_state::Marked;
-use gpumem_tracker::{self as tracker, Tracker};
+use gpumem_tracker::{self as tracker, Tracker, buffers, supervisor};
 
 use crate::pool::{self, DevicePools};
 use crate::stages::{Driver, Error, Limited, Pooled, REFUSED, Resource, Served, Tracked};
@@ -106,6 +106,9 @@ fn allocate(stages: &Stages, call: Call, request: &Request) -> Result<(), Error>
                 && !readings::is_watched(device)
             {
                 readings::watch(&ReentrancyGuard::again(), device);
+            } else if !buffers::is_served() && readings::watched().next().is_some() {
+                // The thread that had to make way for one that can read devices was slow to end.
+                supervisor::start_service(&ReentrancyGuard::again());
             }
             request.result.set(allocation.name());
             allocation.name()

@@ -86,6 +86,11 @@ pub fn are_on() -> bool {
     config::get().is_some_and(|config| config.settings.limits_device())
 }
 
+/// Whether the limits' tables cannot grow, and a request that they would miss must not go ahead.
+pub(crate) fn must_refuse_blindly() -> bool {
+    !gpumem_sys::own_heap::can_grow() && on_limit() != OnLimit::Warn
+}
+
 /// A limit that cannot count refuses, and says why once.
 #[cold]
 pub(crate) fn refuse_blindly<T>() -> Option<T> {

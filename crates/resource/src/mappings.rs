@@ -54,7 +54,7 @@ pub fn map(
         Backing::Memory => record(pages(start, bytes), Pieces::default(), admission),
         Backing::Reservation => forget(pages(start, bytes), table::reserve),
         Backing::File if fixed.is_some() => {
-            forget(pages(start, bytes), |inside, own| drop(table::remove(inside, own)))
+            forget(pages(start, bytes), |inside, own| drop(table::remove(inside, own, false)))
         }
         Backing::File => {}
     }
@@ -62,7 +62,7 @@ pub fn map(
 }
 
 pub fn unmap(start: usize, bytes: usize, call: impl FnOnce() -> Option<()>) -> Option<()> {
-    let (pieces, outcome) = (Pieces::take(pages(start, bytes)), call());
+    let (pieces, outcome) = (Pieces::take(pages(start, bytes), false), call());
     pieces.settle(outcome.is_some());
     outcome
 }
@@ -101,21 +101,22 @@ pub fn remap(
     is_fixed: bool,
     call: impl FnOnce() -> Option<usize>,
 ) -> Option<usize> {
-    let pieces = Pieces::take(pages(old, old_bytes));
+    let pieces = Pieces::take(pages(old, old_bytes), true);
     let added_bytes = if pieces.is_empty() { 0 } else { bytes.saturating_sub(old_bytes) };
     // The old pages stay counted while they are out of the table.
-    let held = Admission::hold(pieces.counted.iter().map(|own| own.end - own.start).sum());
+    let mut held = Admission(pieces.counted.iter().map(|own| (own.end - own.start) as i64).sum());
     let outcome = Admission::of(added_bytes, 0..0).and_then(|admission| Some((call()?, admission)));
-    let Some((start, admission)) = outcome else {
+    let Some((start, mut admission)) = outcome else {
         pieces.settle(false);
         return None;
     };
     if !pieces.is_empty() {
+        admission.0 += std::mem::take(&mut held.0);
         record(pages(start, bytes), pieces, admission);
     } else if is_fixed {
-        forget(pages(start, bytes), |inside, own| drop(table::remove(inside, own)));
+        forget(pages(start, bytes), |inside, own| drop(table::remove(inside, own, false)));
     }
-    drop(held);
+
     Some(start)
 }
 
@@ -139,13 +140,6 @@ impl Admission {
             kernel::set_errno(libc::ENOMEM);
         }
         counted_bytes.map(Self)
-    }
-
-    fn hold(bytes: u64) -> Self {
-        if bytes > 0 {
-            host_limit::count(bytes as i64);
-        }
-        Self(bytes as i64)
     }
 }
 
@@ -198,7 +192,7 @@ fn record(range: Range<u64>, old: Pieces, mut admission: Admission) {
     let (is_programs, wants_service) =
         noted.unwrap_or_else(|| (is_programs_without_stack(), false));
     if !is_programs {
-        return drop(table::remove(&inside, range));
+        return drop(table::remove(&inside, range, false));
     }
     table::add(&inside, range, std::mem::take(&mut admission.0));
     if wants_service {
@@ -230,14 +224,14 @@ fn cut(Tracker { mappings, residency, accounts, .. }: &mut Tracker, range: Range
 }
 
 impl Pieces {
-    fn take(range: Range<u64>) -> Self {
+    fn take(range: Range<u64>, held: bool) -> Self {
         let Some(inside) = ReentrancyGuard::enter() else { return Self::default() };
         let mut entered = Vec::new();
         tracker::with(&inside, |tracker| {
             tracker.residency.forget(range.clone(), &mut tracker.accounts);
             tracker.mappings.cut(range.clone(), |range, charge| entered.push((range, charge)))
         });
-        Self { entered, counted: table::remove(&inside, range) }
+        Self { entered, counted: table::remove(&inside, range, held) }
     }
 
     fn is_empty(&self) -> bool {

@@ -21,6 +21,10 @@ impl Supervisor for Runtime {
         if buffers::is_served() {
             service::note_activity();
             holders::note_activity(inside);
+            if service::is_held_up() {
+                resident::read(inside, Reader::Handler);
+                return checkpoint::keep_up(inside, false);
+            }
             return checkpoint::report_if_owed(inside);
         }
         // A small process has no service thread, and nor has one in which none could be started.

@@ -40,12 +40,18 @@ pub fn is_exhausted() -> bool {
 /// Whether a table that must go on after that could grow a little just now.
 #[inline]
 pub fn can_grow() -> bool {
-    !is_exhausted() || has_room()
+    !is_exhausted() || has_room(ROOM_BYTES)
+}
+
+/// Whether an entry could be split, as when part of it is taken out.
+#[inline]
+pub fn can_shrink() -> bool {
+    !is_exhausted() || has_room(4 * kernel::PAGE_BYTES)
 }
 
 #[cold]
-fn has_room() -> bool {
-    std::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(ROOM_BYTES).is_ok()
+fn has_room(bytes: usize) -> bool {
+    std::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(bytes).is_ok()
 }
 
 /// Empty if there is none.

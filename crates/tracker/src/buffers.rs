@@ -221,10 +221,11 @@ impl Tracker {
 /// Swaps the pending batches for empty ones, and returns how many there were. All are locked at
 /// once, so that no block's release is taken without its allocation.
 fn take_batches(batches: &mut Vec<Batch>) -> usize {
-    let (mut guards, mut locked) = (ArrayVec::<Guard<Buffer>, COUNT>::new(), 0u64);
-    while let more @ 1.. = PENDING.load(SeqCst) & !locked {
-        locked |= 1 << more.trailing_zeros();
-        guards.extend(BUFFERS[more.trailing_zeros() as usize].lock());
+    let (mut guards, mut tried, mut locked) = (ArrayVec::<Guard<Buffer>, COUNT>::new(), 0u64, 0u64);
+    while let more @ 1.. = PENDING.load(SeqCst) & !tried {
+        let index = more.trailing_zeros();
+        tried |= 1 << index;
+        guards.extend(BUFFERS[index as usize].lock().inspect(|_| locked |= 1 << index));
     }
     batches.resize_with(batches.len().max(guards.len()), Batch::default);
     for (buffer, batch) in guards.iter_mut().zip(batches) {

@@ -24,7 +24,7 @@ fn change<T>(
     counted_bytes: i64,
     work: impl FnOnce(&mut Ranges) -> T,
 ) -> Option<T> {
-    (fork::is_claimed() && own_heap::can_grow()).then_some(())?;
+    (fork::is_claimed() && own_heap::can_shrink()).then_some(())?;
     RANGES.with(|ranges| {
         let ranges = ranges.get_or_insert_default();
         let result = work(ranges);
@@ -39,7 +39,7 @@ pub(super) fn start_in_child(child: &Child) {
 
 /// Whether there is a limit, and it could not list another mapping.
 pub fn is_full(_: &ReentrancyGuard) -> bool {
-    super::is_on() && !own_heap::can_grow()
+    super::is_on() && crate::limits::must_refuse_blindly()
 }
 
 pub fn has_reserved(_: &ReentrancyGuard, range: Range<u64>) -> bool {
@@ -55,15 +55,19 @@ pub fn reserved_in(inside: &ReentrancyGuard, range: Range<u64>) -> Vec<Range<u64
     change(inside, 0, |own| own.reserved.within(range)).unwrap_or_default()
 }
 
-/// Forgets a range, and returns the parts of it that were counted.
-pub fn remove(inside: &ReentrancyGuard, range: Range<u64>) -> Vec<Range<u64>> {
-    change(inside, 0, |own| own.cut(range)).unwrap_or_default()
+/// Forgets a range, and returns the parts of it that were counted. If they are `held`, they stay counted
+/// as if they had just been admitted.
+pub fn remove(inside: &ReentrancyGuard, range: Range<u64>, held: bool) -> Vec<Range<u64>> {
+    let held_bytes = if held { counted_bytes_in(inside, range.clone()) } else { 0 };
+    change(inside, -(held_bytes as i64), |own| own.cut(range)).unwrap_or_default()
 }
 
 pub fn reserve(inside: &ReentrancyGuard, range: Range<u64>) {
     change(inside, 0, |own| {
         own.cut(range.clone());
-        own.reserved.insert(range, None);
+        if own_heap::can_grow() {
+            own.reserved.insert(range, None);
+        }
     });
 }
 

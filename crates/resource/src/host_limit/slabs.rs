@@ -3,12 +3,14 @@
 
 use std::collections::BTreeMap;
 
+use gpumem_settings::OnLimit;
 use gpumem_sys::fork::Child;
 use gpumem_sys::lock::Lock;
 use gpumem_sys::own_heap;
 use gpumem_sys::thread::ReentrancyGuard;
 
 use super::Purpose;
+use crate::limits::{on_limit, refuse_blindly};
 
 static SLABS: Lock<Slabs> = Lock::new(Slabs::NONE);
 
@@ -38,10 +40,16 @@ pub(super) fn start_in_child(child: &Child) {
     SLABS.start_afresh(child, Slabs::NONE);
 }
 
-/// Returns whether its tensors will be counted in its place.
+/// Returns whether the slab may be kept. Its tensors are then counted in its place.
 #[cold]
 pub fn add(address: usize, bytes: usize) -> bool {
-    with(|own| own_heap::can_grow().then(|| own.slabs.insert(address, bytes))).is_some()
+    let is_listed =
+        with(|own| own_heap::can_grow().then(|| own.slabs.insert(address, bytes))).is_some();
+    if !is_listed && on_limit() == OnLimit::Warn {
+        super::count(bytes as i64);
+        return true;
+    }
+    is_listed || refuse_blindly::<()>().is_some()
 }
 
 /// Returns whether the block was a slab, and so was never counted.
@@ -71,7 +79,7 @@ pub fn admit_tensor(address: usize, bytes: usize) -> bool {
     if owed_bytes != 0 {
         super::count(owed_bytes);
     }
-    is_listed.or_else(crate::limits::refuse_blindly).is_some()
+    is_listed.is_some() || on_limit() == OnLimit::Warn || refuse_blindly::<()>().is_some()
 }
 
 pub fn release_tensor(address: usize) {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use gpumem_cuda::driver::{self, InContext, Relaxed};
 use gpumem_cuda::pages::{self, PageKind};
 use gpumem_cuda::{Release, Request, RequestKind, Status};
-use gpumem_ledger::{Change, Context, DevicePtr, MemoryHandle, Pool, Released};
+use gpumem_ledger::{BlockKey, Change, Context, DevicePtr, MemoryHandle, Pool, Released};
 use gpumem_pool::{Device, Error, Handle, Lane};
 use gpumem_record::{PoolCalls, Space};
 use gpumem_sys::memory::Place;
@@ -178,7 +178,8 @@ impl Device for Visit<'_> {
 
     fn free_slab(&mut self, address: u64, bytes: u64) -> Result<(), Error> {
         blocks::with(|blocks| blocks.slabs.remove(&address));
-        let outcome = self.give(Release::Plain(DevicePtr(address)), bytes);
+        let outcome = self
+            .give(Release::Other(Released::Block(BlockKey::PoolSlab(DevicePtr(address)))), bytes);
         outcome.inspect_err(|_| {
             blocks::with(|blocks| _ = blocks.slabs.insert(address, self.gpu.device))
         })

@@ -2,7 +2,7 @@
 
 use gpumem_cuda::pages::{self, PageKind};
 use gpumem_cuda::{NOT_SUPPORTED, Release, Request, RequestKind};
-use gpumem_ledger::{Context, Lifetime, MemoryHandle, Placement, Released};
+use gpumem_ledger::{BlockKey, Context, DevicePtr, Lifetime, MemoryHandle, Placement, Released};
 use gpumem_record::Space;
 
 use crate::stages::{Allocation, Error, Resource, Served};
@@ -29,7 +29,11 @@ impl Resource for Source {
                 })
             }
             (RequestKind::Plain { bytes }, _) => pages::allocate_slab(bytes).map(|address| {
-                Allocation::at(address, Lifetime::Context { context, device }, space, bytes)
+                let placement = Placement::Block(
+                    BlockKey::PoolSlab(DevicePtr(address)),
+                    Lifetime::Context { context, device },
+                );
+                Allocation { placement, space, bytes, pool_bytes: None }
             }),
             _ => Err(NOT_SUPPORTED),
         };
@@ -38,7 +42,9 @@ impl Resource for Source {
 
     fn release(&self, release: Release) -> Result<(), Error> {
         let outcome = match release {
-            Release::Plain(address) => pages::free_slab(address.0),
+            Release::Other(Released::Block(BlockKey::PoolSlab(address))) => {
+                pages::free_slab(address.0)
+            }
             Release::Other(Released::Handle(page)) => pages::release(page.0),
             _ => Err(NOT_SUPPORTED),
         };

@@ -119,20 +119,20 @@ impl<R: Resource> Resource for Limited<'_, R> {
 
     fn rearrange(&self, rearrangement: Rearrangement) -> Result<Option<Change>, Error> {
         let Some(limits) = self.limits else { return self.upstream.rearrange(rearrangement) };
+        // A mapping that went uncounted would let its memory be counted as free.
+        if matches!(rearrangement, Rearrangement::Map { .. } | Rearrangement::RetainHandle { .. })
+            && limits.with(|_| limits::must_refuse_blindly()) == Some(true)
+        {
+            return limits::refuse_blindly().ok_or(Error::OverLimit);
+        }
         let changes_pool =
             matches!(rearrangement, Rearrangement::TrimPool { .. } | Rearrangement::DestroyPool(_));
         let _turn = changes_pool.then(|| limits.turn());
-        let count =
-            |counters: &mut Counters, (), outcome: &Result<Option<Change>, Error>| match *outcome {
-                // A mapping that went uncounted would let its memory be counted as free.
-                Ok(Some(Change::Mapped { .. } | Change::Retained { .. }))
-                    if !own_heap::can_grow() =>
-                {
-                    limits.give_up()
-                }
-                Ok(Some(change)) => counters.apply(change),
-                Ok(None) | Err(_) => {}
-            };
+        let count = |counters: &mut Counters, (), outcome: &Result<Option<Change>, Error>| {
+            if let Ok(Some(change)) = *outcome {
+                counters.apply(change)
+            }
+        };
         around(limits, |_| (), || self.upstream.rearrange(rearrangement), count)
     }
 }

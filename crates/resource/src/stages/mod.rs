@@ -70,9 +70,12 @@ impl Allocation {
     /// The address or handle that the program knows it by.
     pub fn name(&self) -> u64 {
         match self.placement {
-            Placement::Block(BlockKey::Address(address) | BlockKey::Registration(address), _) => {
-                address.0
-            }
+            Placement::Block(
+                BlockKey::Address(address)
+                | BlockKey::Registration(address)
+                | BlockKey::PoolSlab(address),
+                _,
+            ) => address.0,
             Placement::Block(BlockKey::Array(handle), _)
             | Placement::Physical(MemoryHandle(handle)) => handle,
         }

@@ -34,6 +34,11 @@ const DRIVER_STACK_BYTES: usize = 8 << 20;
 const ABSENCE_NS: u64 = 500_000_000;
 const TICKS_PER_CENSUS: u64 = 8;
 
+/// Hooks save by themselves while a round takes longer than this, as when the driver hangs.
+const LONGEST_ROUND_NS: u64 = 1_000_000_000;
+
+/// When the round that is under way began, or zero.
+static ROUND_NS: AtomicU64 = AtomicU64::new(0);
 static WORKER: Worker = Worker::new();
 /// From the decision to start a thread until that thread's last act.
 static IS_CLAIMED: AtomicBool = AtomicBool::new(false);
@@ -88,7 +93,9 @@ pub(crate) fn start(inside: &ReentrancyGuard) {
         // Hooks ask again only after another change.
         tracker::with(inside, |own| {
             own.mark_served();
-            own.serve_from_bytes = u64::MAX;
+            if has_standing_work {
+                own.serve_from_bytes = u64::MAX;
+            }
         });
         IS_CLAIMED.store(false, SeqCst);
     }
@@ -97,6 +104,10 @@ pub(crate) fn start(inside: &ReentrancyGuard) {
 /// Says, once, that the thread has made way for long enough.
 pub(crate) fn should_return() -> bool {
     (1..kernel::clock_ns()).contains(&RETURN_NS.load(SeqCst)) && RETURN_NS.swap(0, SeqCst) != 0
+}
+
+pub(crate) fn is_held_up() -> bool {
+    (1..kernel::coarse_clock_ns().saturating_sub(LONGEST_ROUND_NS)).contains(&ROUND_NS.load(SeqCst))
 }
 
 /// Has the thread do its round now.
@@ -133,6 +144,7 @@ pub(crate) fn watch_first_thread() {
 
 pub(crate) fn start_in_child() {
     WORKER.forget();
+    ROUND_NS.store(0, SeqCst);
     RETURN_NS.store(0, SeqCst);
     IS_CLAIMED.store(false, SeqCst);
     FIRST_THREAD_HAS_ENDED.store(false, SeqCst);
@@ -174,7 +186,9 @@ fn serve(inside: &ReentrancyGuard, shares: bool) {
         if waking.must_end {
             WORKER.stay();
         }
+        ROUND_NS.store(kernel::coarse_clock_ns(), SeqCst);
         duties.do_round(inside, waking.was_roused);
+        ROUND_NS.store(0, SeqCst);
         let is_saved = checkpoint::is_saved(changes);
         let may_leave = |tracker: &mut Tracker| {
             if std::mem::replace(&mut changes, tracker.accounts.changes) != changes {
