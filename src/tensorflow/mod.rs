@@ -6,6 +6,7 @@
 mod allocator;
 mod eager;
 mod library;
+mod xla;
 
 use std::ffi::CStr;
 
@@ -95,6 +96,16 @@ unsafe extern "C-unwind" fn route(
         Role::GraphToFunction => unsafe {
             text(second).into_iter().for_each(|name| graph::to_function(GraphId(first), name))
         },
+        // SAFETY: the C API takes a C string, and then that many bytes.
+        Role::SetText => unsafe {
+            if CStr::from_ptr(second as _) == graph::VARIABLE_ATTRIBUTE && third != 0 {
+                str::from_utf8(memory::bytes(third, arguments[3]))
+                    .into_iter()
+                    .for_each(graph::new_variable);
+            }
+        },
+        // SAFETY: these are the module and its buffers.
+        Role::DumpPlan => unsafe { xla::note_plan(library, second, third) },
         Role::SessionRun => steps::run_session(),
         Role::OpenTape => steps::open_tape(Some(first)),
         Role::ReopenTape => steps::open_tape(None),

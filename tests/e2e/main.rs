@@ -25,6 +25,7 @@ mod live;
 mod manners;
 mod packages;
 mod parts;
+mod peaks;
 mod pool;
 mod pooled_tensors;
 mod python;

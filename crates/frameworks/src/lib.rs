@@ -3,5 +3,6 @@
 #![forbid(unsafe_code)]
 
 pub mod tensorflow;
+pub mod xla;
 
 pub static ALL: gpumem_stacks::Frameworks = &[&tensorflow::TensorFlow];

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     BySource, Definition, Failure, Gist, GraphExtension, Identity, LabelId, Module, NativeFrame,
-    NoSearch, PythonFrame, PythonFrameId, Rank, Search, Stack, Stage, Symbol, Tensor, Trace, Usage,
+    NoSearch, Plan, PythonFrame, PythonFrameId, Rank, Search, Stack, Stage, Symbol, Tensor, Trace,
+    Usage,
 };
 
 /// The most periods that a run's axis has.
@@ -40,6 +41,9 @@ pub struct Record {
     /// Searches for holders, oldest first.
     #[serde(default)]
     pub searches: Vec<Search>,
+    /// Those with the largest blocks, oldest first.
+    #[serde(default)]
+    pub plans: Vec<Plan>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -247,6 +251,7 @@ impl Record {
             .chain(self.traces.iter().flat_map(|trace| &trace.line))
             .chain(self.stages.iter().flat_map(|stage| &stage.line))
             .chain(self.graph_extensions.iter().map(|extension| &extension.line))
+            .chain(self.plans.iter().flat_map(|plan| &plan.layers).flat_map(|layer| &layer.line))
             .chain(paths.flat_map(|path| &path.stored_at))
     }
 }

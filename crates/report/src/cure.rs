@@ -57,7 +57,10 @@ pub(crate) enum Cure<'a> {
     PythonNumbers,
     PreallocatedArray,
     WholeArray,
-    SmallerBatch,
+    SmallerBatch {
+        #[serde(skip)]
+        largest: Option<u64>,
+    },
     Pool,
     PoolHeadroom,
     MemoryLimit,
@@ -96,15 +99,22 @@ fn of_shortage<'a>(finding: &Finding<'a>, shortage: &Shortage<'a>) -> Option<Cur
         // A first side of one leaves no batch to shrink.
         let has_batch = tensor.is_some_and(|own| own.shape.len() > 1 && own.shape[0] > 1);
         let is_activation = has_batch && in_step.is_some() && is_forward_op(site);
-        of_bulk(site).or(is_activation.then_some(Cure::SmallerBatch))
+        of_bulk(site).or(is_activation.then_some(Cure::SmallerBatch { largest: None }))
     };
     let listed_bytes = finding.shares.iter().map(|own| own.bytes).fold(0, u64::saturating_add);
     let unlisted_bytes = shortage.judged_bytes.saturating_sub(listed_bytes);
+    let largest_batch = shortage.step.and_then(|step| step.batch?.largest);
+    let is_users_limit =
+        finding.record.spaces.get(&finding.space).and_then(|own| own.tensor_limit_is_users)
+            != Some(false);
     let by_evidence = || of_most(&sites, unlisted_bytes, of_site);
     match (shortage.cause, shortage.setting) {
         (Cause::Growth, _) if finding.is_resident => Some(Cure::PreallocatedArray),
         (Cause::Growth, _) => of_rise(finding),
-        _ if shortage.pool_would_fit() == Some(true) => Some(Cure::Pool),
+        _ if shortage.pool_would_cure() => Some(Cure::Pool),
+        _ if largest_batch > Some(0) => Some(Cure::SmallerBatch { largest: largest_batch }),
+        // TensorFlow's own limit is not the user's to raise.
+        (Cause::NeverClaimed, None) if !is_users_limit => by_evidence(),
         (_, Some(Setting::Headroom)) => Some(Cure::PoolHeadroom),
         _ if by_evidence() == Some(Cure::WholeArray) => Some(Cure::WholeArray),
         (_, Some(Setting::MemoryLimit)) | (Cause::NeverClaimed, _) => Some(Cure::MemoryLimit),

@@ -6,9 +6,11 @@ use std::collections::BTreeMap;
 use gpumem_record::{Failure, Gauge, Kind, Space, Tensor};
 use serde::Serialize;
 
+use crate::blame::Frame;
 use crate::finding::{Detail, Finding, Share, Verdict};
 use crate::growth::{MIN_REPEATS, Phase};
 use crate::site::Site;
+use crate::step_peak::StepPeak;
 use crate::subject::Subject;
 use crate::{group, growing, parts, pool, steps};
 
@@ -42,6 +44,8 @@ pub(crate) struct Shortage<'a> {
     pub pool_room_bytes: Option<u64>,
     /// The setting that left gpumem's pool no room, if the device had some.
     pub setting: Option<Setting>,
+    /// Set if the request was for the block of one of XLA's plans.
+    pub step: Option<StepPeak<'a>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,6 +61,19 @@ impl<'a> Shortage<'a> {
 
     pub fn pool_would_fit(&self) -> Option<bool> {
         self.pool_room_bytes.map(|room_bytes| room_bytes >= self.failure.bytes)
+    }
+
+    /// Whether the pool is known to have room for the rest of the step too. A step that has never been
+    /// finished may have needed any amount more, unless its plan says.
+    pub fn pool_would_cure(&self) -> bool {
+        let is_first_step =
+            steps::position(&self.failure.moment, &self.requester).is_some_and(|own| own.step == 1);
+        match self.step {
+            Some(StepPeak { plan, .. }) => {
+                self.pool_room_bytes >= Some(plan.block_bytes.saturating_add(plan.result_bytes))
+            }
+            None => self.pool_would_fit() == Some(true) && !is_first_step,
+        }
     }
 
     /// gpumem's pool has what is left after its headroom, up to the user's own limit.
@@ -136,6 +153,7 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
             pool::room_bytes(subject.record, space, requester.stack.tags.kind, failure, free)
         }),
         setting: None,
+        step: None,
     };
     if failure.pool.is_some() {
         shortage.narrow_to_pool(subject);
@@ -172,6 +190,9 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
         _ => Cause::TooLarge,
     };
     let is_resident = shortage.cause == Cause::Growth && grown.iter().any(|own| own.is_resident);
+    shortage.step =
+        StepPeak::at_failure(subject.record, &shortage).filter(|_| shortage.cause != Cause::Growth);
+    let layers_line = shortage.step.and_then(|step| step.top_layer()?.line);
     let sites = match (shortage.cause, grown, holders.first()) {
         (Cause::Growth, Some(grown), _) => grown.sites,
         (Cause::TooLarge | Cause::NeverClaimed, _, Some(top))
@@ -179,7 +200,9 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
         {
             top.sites.clone()
         }
-        _ => vec![requester],
+        _ => vec![layers_line.map_or(requester, |line| {
+            requester.blaming(Frame::Python(&subject.record.python_frames[&line]))
+        })],
     };
     Finding {
         blocks: 1.0,

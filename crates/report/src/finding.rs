@@ -14,6 +14,7 @@ use crate::processes;
 use crate::purpose::Purpose;
 use crate::rate::Rate;
 use crate::site::Site;
+use crate::step_peak::StepPeak;
 
 /// Sampling errors are stated as this many standard deviations.
 const ERROR_DEVIATIONS: f64 = 3.0;
@@ -165,6 +166,13 @@ impl<'a> Finding<'a> {
     /// Whether it is about the program's data, as opposed to what a library sets up.
     pub fn is_data(&self) -> bool {
         self.site().is_some_and(|site| site.purpose() == Purpose::Data)
+    }
+
+    pub fn step_peak(&self) -> Option<StepPeak<'a>> {
+        match &self.detail {
+            Detail::Shortage(shortage) => shortage.step,
+            _ => None,
+        }
     }
 
     pub fn culprit(&self) -> Culprit<'a> {

@@ -103,6 +103,12 @@ impl<'a> Holding<'a> {
             (_, Detail::Shortage(why)) if why.cause == Cause::Growth => {
                 of_line(gained_bytes).or_else(|| of_space(why))
             }
+            // What is live is beside the point when a step's own block is larger.
+            (_, Detail::Shortage(why))
+                if why.step.is_some() && why.failure.bytes > why.judged_bytes =>
+            {
+                None
+            }
             (_, Detail::Shortage(why)) => of_space(why).or_else(|| of_line(gained_bytes)),
             _ => None,
         }

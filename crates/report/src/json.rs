@@ -1,6 +1,8 @@
 //! The report for programs. docs/report-json.md describes every field.
 
-use gpumem_record::{Bound, Moment, Shape, Space, Stage, Tensor, Termination, Totals, Unnamed};
+use gpumem_record::{
+    Bound, LayerPeak, Moment, Shape, Space, Stage, Tensor, Termination, Totals, Unnamed,
+};
 use serde_json::{Map, Value, json};
 
 use crate::blame::Frame;
@@ -10,6 +12,7 @@ use crate::holders::Holding;
 use crate::processes::Joint;
 use crate::ranks::{self, Member};
 use crate::site::Site;
+use crate::step_peak::{Batch, StepPeak};
 use crate::{Report, cure, parts, pool, steps, text, view, words};
 
 const SCHEMA: u32 = 1;
@@ -47,7 +50,8 @@ impl Report<'_> {
             "verdict": self.verdict,
             "findings": Value::from_iter(self.findings.iter().map(|finding| self.finding(finding))),
             "doubt": self.doubt.as_ref().map(|doubt| self.doubt_fields(doubt)),
-            "spaces": Value::from_iter(self.spaces.iter().map(|(&space, joint)| figures(space, joint))),
+            "spaces": Value::from_iter(self.spaces.iter().map(|(&space, joint)| join([figures(space, joint), step_peak(self.step_peak(space))]))),
+            "batch": self.step_peaks().find_map(|own| own.batch).map(batch),
             "processes": Value::from_iter(processes),
             "ranks": Value::from_iter(self.ranks.iter().map(member)),
             "odd_ranks": Value::from_iter(ranks::odd_ones(&self.ranks).iter().map(|own| own.rank.index)),
@@ -86,6 +90,7 @@ impl Report<'_> {
             "repeat_unit": repeat.map(|(_, unit)| unit),
             "repeats_left": outlook.and_then(|own| own.left(Some(own.rate.bytes_per_repeat?.0))).map(whole),
             "resident": finding.is_resident,
+            "layer": finding.step_peak().and_then(|own| Some(&own.top_layer()?.name)),
             "called_from": finding.caller().map(frame),
             "callback": site.and_then(Site::callback).map(frame),
             "seconds_left": outlook.and_then(|outlook| outlook.seconds_left()),
@@ -153,6 +158,28 @@ fn figures(of: Space, joint: &Joint) -> Value {
         "parts_pid": joint.largest.process.pid,
     });
     join([totals(&joint.totals), fields, space(of)])
+}
+
+fn step_peak(peak: Option<StepPeak>) -> Value {
+    let categories = |peak: StepPeak| {
+        Map::from_iter(peak.by_category().map(|(own, bytes)| (own.name().into(), bytes.into())))
+    };
+    let layer = |own: &LayerPeak| {
+        let location = own
+            .line
+            .and_then(|id| peak?.record.python_frames.get(&id))
+            .map(Frame::Python)
+            .map(frame);
+        json!({ "layer": own.name, "bytes": own.bytes, "location": location, "op": own.op, "dtype": own.dtype, "shape": own.shape })
+    };
+    json!({
+        "peak_by_category": peak.map(categories),
+        "peak_by_layer": peak.map(|peak| Value::from_iter(peak.plan.layers.iter().map(layer))),
+    })
+}
+
+fn batch(own: Batch) -> Value {
+    json!({ "size": own.size, "largest_that_fits": own.largest, "largest_with_pool": own.largest_with_pool })
 }
 
 /// The line to blame, and what allocated there.

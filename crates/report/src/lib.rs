@@ -32,6 +32,7 @@ mod retained;
 mod series;
 mod site;
 mod spike;
+mod step_peak;
 mod steps;
 mod subject;
 mod suppress;
@@ -62,6 +63,7 @@ pub use names::{resolve_every_frame, resolve_names, resolve_unfinished};
 use processes::Joint;
 use ranks::Member;
 use rate::Rate;
+use step_peak::StepPeak;
 use subject::Subject;
 use suppress::Patterns;
 pub use text::{Prose, answer};
@@ -159,6 +161,19 @@ impl<'a> Report<'a> {
         let mut processes =
             self.records.iter().copied().chain(self.outlines).map(|own| &own.process);
         processes.any(|process| process.is_under_way())
+    }
+
+    /// That of a space's failure if it had one, and otherwise that of its peak.
+    fn step_peak(&self, space: Space) -> Option<StepPeak<'a>> {
+        let is_failure = |own: &&Finding| own.space == space && own.kind == Verdict::OutOfMemory;
+        match self.findings.iter().find(is_failure) {
+            Some(failure) => failure.step_peak(),
+            None => StepPeak::at_peak(self.spaces.get(&space)?.largest, space),
+        }
+    }
+
+    fn step_peaks(&self) -> impl Iterator<Item = StepPeak<'a>> {
+        self.spaces.keys().filter_map(|&space| self.step_peak(space))
     }
 
     fn outlook(&self, finding: &Finding) -> Outlook {

@@ -112,6 +112,11 @@ impl<'a> Site<'a> {
         Self { bytes, ..self }
     }
 
+    /// With the blame on a line that is not on its stack.
+    pub fn blaming(self, line: Frame<'a>) -> Self {
+        Self { blamed: Some(line), is_inferred: false, file: None, ..self }
+    }
+
     fn is_sessions_own(&self) -> bool {
         self.is_inside(&["session.py"], &[]) && self.purpose() == Purpose::FrameworkSetUp
     }

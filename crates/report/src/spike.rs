@@ -7,6 +7,7 @@ use gpumem_record::{Gauge, Point, Space};
 use crate::finding::{Detail, Finding, Verdict};
 use crate::group::{self, Group};
 use crate::series::{Axis, Series};
+use crate::step_peak::StepPeak;
 use crate::subject::Subject;
 
 const MIN_BYTES: u64 = 256 << 20;
@@ -35,7 +36,9 @@ pub(crate) fn find<'a>(subject: &Subject<'a>, space: Space) -> Vec<Finding<'a>> 
     let is_spike = rise_bytes >= MIN_BYTES.max(usual_bytes / 2)
         && series.share_where(axis, |point| point.low_bytes >= near_bytes) < HELD_SHARE
         && passes(subject, &series, top_bytes - rise_bytes / 2);
-    if !is_spike {
+    let is_each_steps = StepPeak::at_peak(subject.record, space)
+        .is_some_and(|step| step.is_usual() && step.plan.block_bytes >= rise_bytes / 2);
+    if !is_spike || is_each_steps {
         return Vec::new();
     }
 

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use gpumem_ledger::{
     Accounts, Charge, Churn, CudaBlocks, Definitions, Failures, HeapBlocks, Labels, LiveBlocks,
-    Map, Mappings, PythonStack, Residency, SearchSchedule, Searches, Slabs, Stages,
+    Map, Mappings, Plans, PythonStack, Residency, SearchSchedule, Searches, Slabs, Stages,
 };
 use gpumem_packages::Packages;
 use gpumem_record::{Coverage, NoSearch, Process, PythonFrameId, Rank, Record, Space};
@@ -45,6 +45,7 @@ pub struct Tracker {
     /// The user's line behind each line that a framework generated, once it has been looked for.
     pub original_lines: Map<PythonFrameId, Option<PythonFrameId>>,
     pub stages: Stages,
+    pub plans: Plans,
     pub failures: Failures,
     pub searches: Searches,
     pub search_schedule: SearchSchedule,
@@ -95,6 +96,7 @@ impl Tracker {
             definitions: Definitions::default(),
             original_lines: Map::default(),
             stages: Stages::default(),
+            plans: Plans::default(),
             failures: Failures::default(),
             searches: Searches::default(),
             search_schedule: SearchSchedule::default(),
@@ -220,6 +222,7 @@ impl Tracker {
         self.labels.export(&mut record);
         self.definitions.export(&mut record);
         self.stages.export(&mut record);
+        self.plans.export(&mut record);
         self.modules.export(&mut record, self.calls.any_made);
         if own_heap::is_exhausted() {
             record

@@ -1,4 +1,6 @@
-//! Tracing: the line that defines each op.
+//! Tracing: the line that defines each op, and that makes each variable.
+
+use std::ffi::CStr;
 
 use gpumem_ledger::GraphId;
 use gpumem_record::{Origin, PythonFrameId, function_name};
@@ -44,5 +46,15 @@ pub fn to_function(graph: GraphId, name: &str) {
         let function = tracker.labels.intern(function_name(name).unwrap_or(name));
         let line = tracker.modules.user_line();
         tracker.definitions.finish(graph, function, line);
+    });
+}
+
+/// The attribute by which an eager op is told the path of the variable that it makes.
+pub const VARIABLE_ATTRIBUTE: &CStr = c"debug_name";
+
+pub fn new_variable(path: &str) {
+    tracker::enter(|tracker| {
+        let line = tracker.modules.user_line();
+        tracker.plans.add_variable(path, line);
     });
 }

@@ -40,6 +40,10 @@ pub enum Role {
     ReopenTape,
     CloseTape,
     TakeGradient,
+    /// `(op, attribute, text, length)`
+    SetText,
+    /// `(result, module, buffers, ...)`: XLA has planned a module's memory.
+    DumpPlan,
 }
 
 impl Role {
@@ -93,6 +97,8 @@ macro_rules! with_tensorflow_hooks {
             TF_NewOperation (NewOperation)
             TF_GraphToFunctionWithControlOutputs (GraphToFunction)
             TF_SessionRun (SessionRun)
+            TFE_OpSetAttrString (SetText)
+            _ZN3xla22DumpHloModuleIfEnabledB5cxx11ERKNS_9HloModuleERKNS_16BufferAssignmentESt17basic_string_viewIcSt11char_traitsIcEE (DumpPlan)
             _Z17TFE_Py_TapeSetNewP7_objectS0_ (OpenTape)
             _Z17TFE_Py_TapeSetAddP7_object (ReopenTape)
             _Z20TFE_Py_TapeSetRemoveP7_object (CloseTape)
@@ -125,6 +131,9 @@ macro_rules! helpers {
 helpers! {
     OptionsLength = c"_ZNK10tensorflow10GPUOptions12ByteSizeLongEv";
     Serialize = c"_ZNK6google8protobuf11MessageLite23SerializePartialToArrayEPvi";
+    MakePlan = c"_ZN3xla12MakeHloProtoERKNS_9HloModuleERKNS_16BufferAssignmentENS_15HloProtoOptionsE";
+    PlanLength = c"_ZNK3xla8HloProto12ByteSizeLongEv";
+    DeletePlan = c"_ZN3xla8HloProtoD1Ev";
     OpName = c"TFE_OpGetName";
     InputCount = c"TFE_OpGetFlatInputCount";
     Input = c"TFE_OpGetFlatInput";

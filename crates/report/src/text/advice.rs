@@ -84,7 +84,15 @@ pub(crate) fn sentence(cure: Cure) -> String {
         Cure::WholeArray => {
             "The whole array is copied to the GPU. Make a tf.data.Dataset under tf.device(\"CPU\")."
         }
-        Cure::SmallerBatch => "Most of this is one step's activations. Shrink the batch.",
+        Cure::SmallerBatch { largest: Some(size) } => {
+            return format!(
+                "Use a batch of {} or less. Accumulate gradients if you need a larger one.",
+                words::number(size as f64)
+            );
+        }
+        Cure::SmallerBatch { largest: None } => {
+            "Most of this is one step's activations. Shrink the batch."
+        }
         Cure::Pool => "Set GPUMEM_POOL=on.",
         Cure::PoolHeadroom => "Lower GPUMEM_POOL_HEADROOM.",
         Cure::MemoryLimit => "Raise memory_limit in tf.config.set_logical_device_configuration.",

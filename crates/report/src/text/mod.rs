@@ -6,6 +6,7 @@ mod holders;
 mod pace;
 mod paragraph;
 mod ranks;
+mod step;
 mod table;
 mod warning;
 
@@ -17,9 +18,9 @@ pub use holders::answer;
 pub(crate) use holders::native_code;
 pub(crate) use ranks::clause;
 
-use crate::Report;
 use crate::doubt::Doubt;
 use crate::words::{self, count};
+use crate::{Report, Verdict};
 
 const MAX_LINES: usize = 30;
 const COLUMNS: usize = 100;
@@ -43,8 +44,13 @@ impl Report<'_> {
         let hint = saved.map(|run| {
             format!("More: gpumem report {}{job} --format html", words::shell_word(run))
         });
-        let closing =
-            [self.rank_table(), self.table(), self.notes_shown(), hint.iter().cloned().collect()];
+        let closing = [
+            self.rank_table(),
+            self.table(),
+            self.step_lines(),
+            self.notes_shown(),
+            hint.iter().cloned().collect(),
+        ];
         let closing = closing.into_iter().filter(|lines| !lines.is_empty());
         let closing: Vec<_> =
             closing.flat_map(|lines| [String::new()].into_iter().chain(lines)).collect();
@@ -88,7 +94,7 @@ impl Report<'_> {
             headline: self.headline(),
             ranks: self.rank_verdict(),
             findings: findings.chain(doubt).collect(),
-            tables: [self.rank_table(), self.table()]
+            tables: [self.rank_table(), self.table(), self.step_lines()]
                 .into_iter()
                 .filter(|own| !own.is_empty())
                 .collect(),
@@ -105,6 +111,15 @@ impl Report<'_> {
         };
         lines.push(format!("   to settle it: {}", next_run(doubt)));
         lines
+    }
+
+    /// A failure has its step's peak in its own paragraph.
+    fn step_lines(&self) -> Vec<String> {
+        let fullest = self
+            .step_peaks()
+            .max_by_key(|own| own.bytes)
+            .filter(|_| self.verdict != Verdict::OutOfMemory);
+        fullest.as_ref().map(step::summary).unwrap_or_default()
     }
 
     fn general_notes(&self) -> Vec<String> {

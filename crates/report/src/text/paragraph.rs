@@ -3,7 +3,7 @@
 use gpumem_record::{FilePath, Moment, Stage, Tensor};
 
 use super::pace::Pace;
-use super::{advice, holders};
+use super::{advice, holders, step};
 use crate::blame::{Frame, Owner};
 use crate::failure::Shortage;
 use crate::finding::{self, Detail, Finding, Share, Verdict};
@@ -229,9 +229,16 @@ fn failure(finding: &Finding, shortage: &Shortage) -> Vec<String> {
     ];
     let figures: Vec<_> = figures.into_iter().flatten().collect();
     lines.extend((!figures.is_empty()).then(|| figures.join("; ")));
+    if let Some(peak) = &shortage.step {
+        return [step::lines(peak), lines].concat();
+    }
     lines.extend(shortage.pool_room_bytes.map(|room_bytes| {
         let gap = size(room_bytes.abs_diff(failure.bytes) as f64);
         match room_bytes >= failure.bytes {
+            true if !shortage.pool_would_cure() => {
+                "gpumem's pool would have fitted this request, but perhaps not the rest of the step"
+                    .into()
+            }
             true => format!("gpumem's pool would have fitted this request, with {gap} to spare"),
             false => format!("gpumem's pool would not have fitted this request: it is {gap} short"),
         }
