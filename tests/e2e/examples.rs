@@ -100,7 +100,8 @@ fn workers_that_are_killed_are_in_the_one_report() {
     for outcome in [job().run(), job().arg("--spawn").run()] {
         let top = outcome.assert_blames("growing", "return bytes(");
         assert_eq!((top["pids"].as_array().unwrap().len(), outcome.headlines().len()), (2, 1));
-        assert!(top["advice"].is_null(), "nothing shows what keeps these: {}", top["advice"]);
+        // A worker may be killed before a search has found its cache.
+        assert!(top["advice"].as_str().is_none_or(|own| own.contains("maxsize")), "{top}");
         assert!(number(&top["bytes"]) > 200 << 20, "{}", outcome.stderr);
     }
 }

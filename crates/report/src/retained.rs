@@ -53,7 +53,9 @@ fn in_space<'a>(subject: &Subject<'a>, space: Space) -> Option<Finding<'a>> {
     let lasts = high.iter().map(|&period| late.share_of(period)).sum::<f64>() >= 0.5;
     // The last third of a run of one step is that step's frees.
     let is_brief = steps::count(record).is_some_and(|steps| steps < MIN_REPEATS as u64);
-    let usual = high.last().filter(|_| lasts && !is_brief).map(|&period| troughs(period));
+    // The very last reading may fall in the program's shutdown, when the heap is given back.
+    let late_high = high.iter().filter(|&&period| late.share_of(period) > 0.0);
+    let usual = late_high.map(|&period| troughs(period)).max().filter(|_| lasts && !is_brief);
     let at_fullest = Some(levels(&usage.fullest)).filter(|_| space == Space::Host);
     let rest = usage.rest.iter();
     let rest =

@@ -133,16 +133,18 @@ fn a_peak_that_passes_is_a_spike_and_one_that_is_held_to_the_end_is_not() {
 
 #[test]
 fn pages_are_retained_only_if_a_cure_would_gain_them() {
-    let verdict = |kept: fn(u64) -> u64| {
+    let judge = |kept: fn(u64) -> u64| {
         let mut record = record(|at| at);
         add(&mut record, Space::Host, &[1], |_| 50);
         let histories = &mut record.spaces.get_mut(&Space::Host).unwrap().histories;
         histories.resize(Gauge::Kept as usize, Vec::new());
         histories.push(history(kept));
-        report(&record)["verdict"].take()
+        report(&record)
     };
-    assert_eq!(verdict(|at| if at > 10 { 300 } else { 0 }), "retained");
-    assert_eq!(verdict(|at| if at % 10 == 0 { 300 } else { 50 }), "steady");
+    assert_eq!(judge(|at| if at > 10 { 300 } else { 0 })["verdict"], "retained");
+    assert_eq!(judge(|at| if at % 10 == 0 { 300 } else { 50 })["verdict"], "steady");
+    let shutting_down = judge(|at| if at < 99 { 300 } else { 110 });
+    assert_eq!(shutting_down["findings"][0]["bytes"], 300 * MIB);
 }
 
 #[test]
