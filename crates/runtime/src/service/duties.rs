@@ -65,8 +65,12 @@ impl Duties {
         resident::read(inside, Reader::Service { is_busy: was_roused || self.are_standing() });
         // A search may take seconds, and the record must stay fresh. A thread that was refused
         // saves and reports once it has waited for its search.
-        let keep_up =
-            &|| _ = (!holders::is_failure_pending()).then(|| checkpoint::keep_up(inside, false));
+        let keep_up = &|| {
+            super::note_progress();
+            if !holders::is_failure_pending() {
+                checkpoint::keep_up(inside, false);
+            }
+        };
         self.holders.do_round(inside, keep_up);
         keep_up();
         forecast::warn_if_due(inside);

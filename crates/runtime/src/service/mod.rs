@@ -37,7 +37,7 @@ const TICKS_PER_CENSUS: u64 = 8;
 /// Hooks save by themselves while a round takes longer than this, as when the driver hangs.
 const LONGEST_ROUND_NS: u64 = 1_000_000_000;
 
-/// When the round that is under way began, or zero.
+/// When the round that is under way last made progress, or zero.
 static ROUND_NS: AtomicU64 = AtomicU64::new(0);
 static WORKER: Worker = Worker::new();
 /// From the decision to start a thread until that thread's last act.
@@ -104,6 +104,12 @@ pub(crate) fn start(inside: &ReentrancyGuard) {
 /// Says, once, that the thread has made way for long enough.
 pub(crate) fn should_return() -> bool {
     (1..kernel::clock_ns()).contains(&RETURN_NS.load(SeqCst)) && RETURN_NS.swap(0, SeqCst) != 0
+}
+
+/// The thread is at work. In a search it must say so, or a hook would read the resident set, and take
+/// the search's memory for the program's.
+fn note_progress() {
+    ROUND_NS.store(kernel::coarse_clock_ns(), SeqCst);
 }
 
 pub(crate) fn is_held_up() -> bool {
@@ -186,7 +192,7 @@ fn serve(inside: &ReentrancyGuard, shares: bool) {
         if waking.must_end {
             WORKER.stay();
         }
-        ROUND_NS.store(kernel::coarse_clock_ns(), SeqCst);
+        note_progress();
         duties.do_round(inside, waking.was_roused);
         ROUND_NS.store(0, SeqCst);
         let is_saved = checkpoint::is_saved(changes);
