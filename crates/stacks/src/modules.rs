@@ -147,6 +147,16 @@ impl Modules {
         })
     }
 
+    /// Whether the stack passes through `dl_iterate_phdr`, which holds a lock of the loader's while it
+    /// calls the program back.
+    #[cold]
+    pub fn is_under_loaders_lock(&self, stack: &NativeStack) -> bool {
+        let Some(libc) = Image::of_libc() else { return false };
+        let function = libc.export(c"dl_iterate_phdr").unwrap_or_default();
+        let mut libcs = stack.frames().iter().filter(|frame| self.is_libcs(frame));
+        libcs.any(|frame| function.contains(&libc.bias.wrapping_add(frame.address() as usize)))
+    }
+
     #[inline]
     pub fn is_frameworks(&self, frame: &NativeFrame) -> bool {
         self.of_frameworks.iter().any(|&(id, _)| id == frame.module())

@@ -41,6 +41,11 @@ impl Image {
             .filter(|image| image.span.contains(&address))
     }
 
+    pub fn of_libc() -> Option<Self> {
+        // SAFETY: it takes nothing, and returns a constant of libc's.
+        Self::containing(unsafe { libc::gnu_get_libc_version() }.addr())
+    }
+
     /// For the executable, for libraries loaded by a relative path, and for old loaders.
     fn from_maps(address: usize) -> Option<Self> {
         let maps = Maps::own();

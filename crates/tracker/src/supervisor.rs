@@ -69,13 +69,14 @@ pub fn start_service(inside: &ReentrancyGuard) {
 }
 
 /// [`start_service`] from under a heap hook, unless libc, the loader or a wrapper of `malloc` called
-/// that hook. They may hold a lock that starting a thread needs.
+/// that hook, or the loader is calling the program back. They may hold a lock that starting a thread needs.
 #[cold]
 #[inline(never)]
 pub fn start_service_if_safe(_: &ReentrancyGuard) {
     let inside = &ReentrancyGuard::again();
     let is_safe = |tracker: &mut Tracker, stack: &NativeStack| {
         stack.frames().first().is_some_and(|frame| !tracker.modules.is_libcs(frame))
+            && !tracker.modules.is_under_loaders_lock(stack)
     };
     if allocator::is_hooked_first() && crate::with_stack(inside, is_safe) == Some(true) {
         start_service(inside);
