@@ -92,7 +92,10 @@ fn of_parts<'a>(subject: &Subject<'a>, lines_grow: bool) -> Vec<Finding<'a>> {
             _ => &[],
         };
         for &(gauge, part, purpose, least_bytes) in parts {
-            let series = subject.gauge(space, gauge);
+            let mut series = subject.gauge(space, gauge);
+            if space == Space::Host && record.coverage.tensorflow_seen {
+                leave_out_start_and_shutdown(&mut series.0, record.process.has_ended);
+            }
             let repeats = subject.repeats(purpose, space, &[]);
             let growths = subject.phases.iter().filter_map(|phase| {
                 Floor::new(&series.0, phase, |period| repeats[period]).growth()
@@ -106,6 +109,16 @@ fn of_parts<'a>(subject: &Subject<'a>, lines_grow: bool) -> Vec<Finding<'a>> {
         }
     }
     findings
+}
+
+/// Imports fall in the first period. In the last, a shutdown frees memory faster than it can be read.
+fn leave_out_start_and_shutdown(points: &mut [Point], has_ended: bool) {
+    if let Some(first) = points.first_mut() {
+        first.low_bytes = first.end_bytes;
+    }
+    if let Some(last) = points.last_mut().filter(|_| has_ended) {
+        (last.high_bytes, last.end_bytes) = (last.low_bytes, last.low_bytes);
+    }
 }
 
 /// Judges a group's live bytes or, if those are level, the pages of them that are resident.
