@@ -18,6 +18,9 @@ const RESERVE_BYTES: usize = 256 << 10;
 /// A process that counts has larger tables. Any other must stay small enough for `mlockall`.
 const LARGE_RESERVE_BYTES: usize = 16 << 20;
 const ROOM_BYTES: usize = 4 << 20;
+/// A block this large gives its pages back when it is freed. Small blocks around it would otherwise
+/// keep a search's tables resident, where they would look like the program's growth.
+const LARGE_BLOCK_BYTES: usize = 128 << 10;
 
 #[repr(align(4096))]
 struct Reserve(#[expect(dead_code, reason = "used through its address")] [u8; RESERVE_BYTES]);
@@ -101,6 +104,12 @@ unsafe impl GlobalAlloc for OwnHeap {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        if layout.size() >= LARGE_BLOCK_BYTES {
+            let skipped = block.align_offset(kernel::PAGE_BYTES);
+            let bytes = (layout.size() - skipped) / kernel::PAGE_BYTES * kernel::PAGE_BYTES;
+            // SAFETY: these whole pages lie inside the block, whose contents are no longer wanted.
+            unsafe { libc::madvise(block.add(skipped).cast(), bytes, libc::MADV_DONTNEED) };
+        }
         self.with(|heap| {
             // SAFETY: as above.
             unsafe { heap.free(block, layout.size(), layout.align()) };
