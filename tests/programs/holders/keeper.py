@@ -37,9 +37,11 @@ def fit(callbacks, steps):
 
 
 def wait_for_record():
-    report = [sys.argv[2], "report"]
-    while b"filled at" not in subprocess.run(report, capture_output=True).stdout:
+    """An early record may have the holder and be too short for a verdict."""
+    report = b""
+    while b"GROWING" not in report or b"filled at" not in report:
         fit(recorders, 20)
+        report = subprocess.run([sys.argv[2], "report"], capture_output=True).stdout
 
 
 ending, recorders = sys.argv[1], [Recorder()]
