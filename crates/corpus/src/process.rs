@@ -69,7 +69,7 @@ impl Process {
     /// A block of the host's at address zero, none of whose pages is resident yet.
     pub fn reserve(&mut self, line: u32, bytes: u64) -> Block {
         let block = self.charge(Space::Host, &[line], bytes as f64);
-        block.inspect(|charge| self.residency.watch(0, charge))
+        block.inspect(|charge| self.residency.watch(0, charge, &self.accounts, self.now_ns))
     }
 
     pub fn touch(&mut self, reserved_bytes: u64, resident_bytes: u64) {

@@ -138,6 +138,11 @@ impl Accounts {
         self.levels(space).get(Gauge::Live)
     }
 
+    /// All that has ever been allocated in a space.
+    pub(crate) fn total_bytes(&self, space: Space) -> u64 {
+        self.meters.get(space).map_or(0, |meter| meter.usage.totals.total_bytes)
+    }
+
     #[inline]
     pub fn levels(&self, space: Space) -> &Levels {
         static UNUSED: Levels = Levels(Vec::new());

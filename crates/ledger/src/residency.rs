@@ -11,11 +11,17 @@ use crate::{Accounts, CallsiteId, Charge};
 /// A smaller block is soon written in full, and a larger one would take too long to scan.
 const SIZES: Range<u64> = 4 << 20..64 << 30;
 const MAX_BLOCKS: usize = 1024;
+/// The call that allocated a block may still be filling it for this long, unless the program has
+/// allocated again. A scan in that time would make one write look like several.
+const FILLING_NS: u64 = 1_000_000_000;
 
 #[derive(Debug)]
 struct Watched {
     bytes: u64,
     callsite: CallsiteId,
+    born_ns: u64,
+    /// All that the host had ever allocated, with this block.
+    total_bytes: u64,
     /// `None` until it has been scanned.
     resident_bytes: Option<u64>,
 }
@@ -33,10 +39,16 @@ impl Residency {
     }
 
     /// Starts watching a block, whose range has been [forgotten](Self::forget).
-    pub fn watch(&mut self, start: u64, charge: &Charge) {
+    pub fn watch(&mut self, start: u64, charge: &Charge, accounts: &Accounts, now_ns: u64) {
         if Self::may_watch(charge) && self.by_start.len() < MAX_BLOCKS {
-            let (bytes, callsite) = (charge.bytes(), charge.callsite);
-            self.by_start.insert(start, Watched { bytes, callsite, resident_bytes: None });
+            let block = Watched {
+                bytes: charge.bytes(),
+                callsite: charge.callsite,
+                born_ns: now_ns,
+                total_bytes: accounts.total_bytes(Space::Host),
+                resident_bytes: None,
+            };
+            self.by_start.insert(start, block);
         }
     }
 
@@ -54,9 +66,13 @@ impl Residency {
         }
     }
 
-    /// The blocks that may have pages which are not resident.
-    pub fn unfinished(&self) -> impl Iterator<Item = Range<u64>> {
-        let blocks = self.by_start.iter().filter(|(_, own)| own.resident_bytes < Some(own.bytes));
+    /// The blocks that may have been left with pages which are not resident.
+    pub fn unfinished(&self, accounts: &Accounts, now_ns: u64) -> impl Iterator<Item = Range<u64>> {
+        let total_bytes = accounts.total_bytes(Space::Host);
+        let blocks = self.by_start.iter().filter(move |(_, own)| {
+            own.resident_bytes < Some(own.bytes)
+                && (total_bytes > own.total_bytes || now_ns >= own.born_ns + FILLING_NS)
+        });
         blocks.map(|(&start, block)| start..start + block.bytes)
     }
 
@@ -99,8 +115,11 @@ mod tests {
         let (ring, table) = (0..100 * MIB, 200 * MIB..300 * MIB);
         for start in [ring.start, table.start] {
             let (stack, weight) = (StackRef::default(), Weight::exact(100 * MIB));
-            residency.watch(start, &accounts.charge(Space::Host, stack, weight, 0));
+            let charge = accounts.charge(Space::Host, stack, weight, 0);
+            residency.watch(start, &charge, &accounts, 0);
         }
+        assert!(residency.unfinished(&accounts, 0).eq([ring.clone()]));
+        assert_eq!(residency.unfinished(&accounts, FILLING_NS).count(), 2);
         let mib = |accounts: &Accounts| {
             let mut record = Record::default();
             accounts.export(&mut record);
@@ -110,9 +129,9 @@ mod tests {
         assert!(!residency.note(table, 101 * MIB, &mut accounts));
         assert!(!residency.note(ring.clone(), MIB, &mut accounts));
         assert!(residency.note(ring.clone(), 30 * MIB, &mut accounts));
-        assert!(residency.unfinished().eq([ring]));
+        assert!(residency.unfinished(&accounts, FILLING_NS).eq([ring]));
         assert_eq!(mib(&accounts), [30, 70]);
         residency.forget(MIB..2 * MIB, &mut accounts);
-        assert_eq!((mib(&accounts), residency.unfinished().count()), ([0, 0], 0));
+        assert_eq!((mib(&accounts), residency.unfinished(&accounts, 0).count()), ([0, 0], 0));
     }
 }

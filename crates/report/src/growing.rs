@@ -151,7 +151,7 @@ pub(crate) fn unsettled<'a>(subject: &Subject<'a>) -> Option<Finding<'a>> {
             && !replaces_others(subject, group, &series, &periods, bytes);
         let finding = is_doubtful.then(|| gain(group, measure, bytes, &periods))??;
         // Addresses that were reserved and never written are not memory.
-        let untouched_bytes = subject.gauge(group.space, Gauge::Untouched).peak_bytes();
+        let untouched_bytes = subject.gained_bytes(&subject.gauge(group.space, Gauge::Untouched));
         let is_reserve = measure == Measure::Live && !finding.site()?.resident.is_empty();
         (!is_reserve || untouched_bytes < bytes / 2).then_some(finding)
     };

@@ -41,7 +41,8 @@ pub fn scan_if_due(inside: &ReentrancyGuard, anonymous_bytes: u64) -> Option<()>
             scans.scanned_bytes = anonymous_bytes;
             // No other thread begins one meanwhile.
             scans.next_scan_ns = u64::MAX;
-            let mut blocks = Vec::from_iter(tracker.residency.unfinished());
+            let mut blocks =
+                Vec::from_iter(tracker.residency.unfinished(&tracker.accounts, now_ns));
             blocks.sort_unstable_by_key(|block| block.start.wrapping_sub(scans.scan_address));
             let mut bytes = 0;
             blocks.retain(|block| {

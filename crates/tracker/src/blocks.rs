@@ -106,7 +106,7 @@ impl Tracker {
     pub fn watch_pages(&mut self, address: u64, charge: &Charge) {
         self.residency.forget(address..address + charge.bytes(), &mut self.accounts);
         if self.accounts.kind_of(charge) != Some(Kind::Slab) {
-            self.residency.watch(address, charge);
+            self.residency.watch(address, charge, &self.accounts, self.charged_ns);
         }
     }
 
