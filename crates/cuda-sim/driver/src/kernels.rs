@@ -3,6 +3,9 @@
 use crate::api::{Out, give};
 use crate::state::{Kind, state};
 
+const GLOBAL_BYTES: usize = 1 << 20;
+const ALIGNMENT: usize = 256;
+
 api! {
     fn cuModuleLoadData | cuModuleLoadDataEx | cuModuleLoadFatBinary(result: Out<u64>) {
         let mut state = state();
@@ -11,6 +14,11 @@ api! {
         give(result, state.new_handle())
     }
     fn cuModuleGetFunction(result: Out<u64>) { give(result, state().new_handle()) }
+    // Each global is a little memory that the device does not count, and that is never freed.
+    fn cuModuleGetGlobal_v2 @ 3020 (address: Out<u64>, bytes: Out<u64>) {
+        let global = Vec::leak(vec![0u8; GLOBAL_BYTES + ALIGNMENT]);
+        give(address, global.as_ptr().addr().next_multiple_of(ALIGNMENT) as u64).and(give(bytes, GLOBAL_BYTES as u64))
+    }
     // Attribute 0 is the most threads in a block.
     fn cuFuncGetAttribute(result: Out<i32>, attribute: i32) { give(result, if attribute == 0 { 1024 } else { 0 }) }
     fn cuOccupancyMaxActiveBlocksPerMultiprocessor | cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(result: Out<i32>) {

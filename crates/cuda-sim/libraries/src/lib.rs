@@ -64,4 +64,7 @@ constant!(0 => cublasSetStream_v2 cublasSetPointerMode_v2 cublasSetMathMode cubl
     cublasLtDestroy cublasLtMatmul cublasLtMatmulDescDestroy cublasLtMatmulDescSetAttribute
     cublasLtMatmulDescGetAttribute cublasLtMatrixLayoutGetAttribute cublasLtMatrixLayoutDestroy cublasLtMatrixLayoutSetAttribute
     cublasLtMatmulPreferenceDestroy cublasLtMatmulPreferenceSetAttribute cudnnSetStream
-    cudnnBackendSetAttribute cudnnBackendFinalize cudnnBackendExecute cudnnBackendDestroyDescriptor);
+    cudnnBackendSetAttribute cudnnBackendFinalize cudnnBackendExecute cudnnBackendDestroyDescriptor
+    cudnnCreateTensorDescriptor cudnnSetTensorNdDescriptor cudnnSetTensor4dDescriptor cudnnDestroyTensorDescriptor
+    cudnnCreatePoolingDescriptor cudnnSetPoolingNdDescriptor cudnnDestroyPoolingDescriptor
+    cudnnPoolingForward cudnnPoolingBackward);
