@@ -1,10 +1,11 @@
 //! The C side of TensorFlow's eager ops. Each wrapper gets the arguments that TensorFlow passed.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::Ordering::Relaxed;
 
 use gpumem_frameworks::tensorflow::annotation::{self, Layout};
 use gpumem_frameworks::tensorflow::execute::{self, EagerOp};
+use gpumem_frameworks::tensorflow::graph;
 use gpumem_frameworks::tensorflow::symbols::Helper;
 use gpumem_ledger::Handle;
 use gpumem_sys::memory::{self, ThreadWords};
@@ -58,6 +59,26 @@ pub unsafe extern "C-unwind" fn execute(
     // SAFETY: the thread's frames are kept only while it is in this call.
     let paused = unsafe { Paused::new() };
     execute::execute(Execution { op, results, count, status, library, original }, &paused);
+}
+
+/// # Safety
+/// These are the arguments of this library's `TFE_OpSetAttrShape`.
+pub unsafe fn note_shape(library: &Library, arguments: &[usize; 6]) -> Option<()> {
+    let [op, attribute, sides, rank, status, _] = *arguments;
+    // An unknown rank is negative.
+    let rank = usize::try_from(rank as c_int).ok()?;
+    // SAFETY: the caller's contract. The attribute and the op's name are C strings, and there are
+    // `rank` sides. Setting the attribute overwrites the status.
+    let shape = unsafe {
+        (CStr::from_ptr(attribute as _) == graph::SHAPE_ATTRIBUTE).then_some(())?;
+        let name_of: unsafe extern "C" fn(usize, usize) -> *const c_char =
+            library.helper(Helper::OpName)?;
+        let name = Some(name_of(op, status)).filter(|own| !own.is_null())?;
+        (CStr::from_ptr(name) == graph::VARIABLE_OP).then_some(())?;
+        if rank == 0 { &[] } else { std::slice::from_raw_parts(sides as *const u64, rank) }
+    };
+    graph::new_variable(shape);
+    Some(())
 }
 
 impl Execution<'_> {

@@ -98,12 +98,14 @@ unsafe extern "C-unwind" fn route(
         },
         // SAFETY: the C API takes a C string, and then that many bytes.
         Role::SetText => unsafe {
-            if CStr::from_ptr(second as _) == graph::VARIABLE_ATTRIBUTE && third != 0 {
+            if CStr::from_ptr(second as _) == graph::PATH_ATTRIBUTE && third != 0 {
                 str::from_utf8(memory::bytes(third, arguments[3]))
                     .into_iter()
-                    .for_each(graph::new_variable);
+                    .for_each(graph::name_variable);
             }
         },
+        // SAFETY: these are the arguments that TensorFlow passed.
+        Role::SetShape => _ = unsafe { eager::note_shape(library, arguments) },
         // SAFETY: these are the module and its buffers.
         Role::DumpPlan => unsafe { xla::note_plan(library, second, third) },
         Role::SessionRun => steps::run_session(),

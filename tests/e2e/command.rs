@@ -107,7 +107,7 @@ fn keeps(now: &Value, then: &Value) -> bool {
 #[test]
 fn a_record_of_every_format_version_gives_the_report_that_it_gave() {
     let versions = (1..=gpumem_record::format::VERSION).map(|version| version.to_string());
-    for version in versions.chain(["3-holders".into()]) {
+    for version in versions.chain(["3-holders", "3-plan", "3-trace"].map(String::from)) {
         let record = source(&format!("tests/fixtures/format-{version}.gpumem"));
         let then: Value =
             serde_json::from_slice(&fs::read(record.with_extension("json")).unwrap()).unwrap();

@@ -19,7 +19,9 @@ fn peak_mib(outcome: &Outcome, words: &str) -> u64 {
     let csv = fs::read_to_string(outcome.export("csv")).unwrap();
     let rows: Vec<_> = csv.lines().filter(|row| row.contains(words)).collect();
     assert_eq!(rows.len(), 1, "{csv}");
-    rows[0].rsplit(',').nth(2).unwrap().parse::<u64>().unwrap() / MIB
+    // The source may have commas in it, so columns are counted from the end.
+    let column = csv.lines().next().unwrap().rsplit(',').position(|name| name == "peak_bytes");
+    rows[0].rsplit(',').nth(column.unwrap()).unwrap().parse::<u64>().unwrap() / MIB
 }
 
 #[test]

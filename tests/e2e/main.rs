@@ -11,6 +11,7 @@ mod doubts;
 mod examples;
 mod failures;
 mod figures;
+mod fit;
 mod formats;
 mod group;
 mod hazards;

@@ -57,5 +57,8 @@ fn a_steps_peak_is_a_spike_with_its_place_in_the_step() {
     let top = outcome.assert_blames("spike", "hidden @ weights");
     assert!((600 * MIB..=672 * MIB).contains(&number(&top["bytes"])), "{}", outcome.stderr);
     assert_eq!(top["peak"]["pass"], "backward");
+    let categories = &outcome.space("device")["peak_by_category"];
+    assert_eq!(categories["weights"], MIB);
+    assert!((600 * MIB..=704 * MIB).contains(&number(&categories["activations"])), "{categories}");
     assert!((1..=12).contains(&number(&top["peak"]["step"])));
 }

@@ -3,10 +3,12 @@
 mod cells;
 mod compare;
 mod doctor;
+mod fit;
 mod library;
 mod output;
 mod report;
 mod run;
+mod signals;
 mod source;
 mod top;
 mod why;
@@ -34,6 +36,11 @@ enum Command {
     /// Run a program under gpumem
     #[command(after_help = "Example:\n  gpumem run --sample 0 -- python train.py")]
     Run(run::Arguments),
+    /// Find the largest batch that fits the GPU, in a few short runs
+    #[command(
+        after_help = "Examples:\n  gpumem fit -- python train.py --batch {}\n  gpumem fit --pool on -- env BATCH={} python train.py"
+    )]
+    Fit(fit::Arguments),
     /// Report on a run that has ended or is running
     #[command(
         after_help = "Examples:\n  gpumem report gpumem-runs --format html -o report.html\n  gpumem report --format prometheus --watch -o /var/lib/node_exporter/gpumem.prom"
@@ -67,11 +74,12 @@ fn main() -> ExitCode {
         return run::relay::testify().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let command = Arguments::parse().command;
-    if !matches!(command, Command::Run(_) | Command::Doctor(_)) {
+    if !matches!(command, Command::Run(_) | Command::Fit(_) | Command::Doctor(_)) {
         library::shed();
     }
     let outcome = match command {
         Command::Run(arguments) => run::run(arguments),
+        Command::Fit(arguments) => fit::fit(arguments),
         Command::Report(arguments) => report::report(arguments),
         Command::Top(arguments) => top::top(arguments),
         Command::Why(arguments) => why::why(arguments),

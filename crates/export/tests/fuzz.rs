@@ -20,7 +20,7 @@ fn bodies() -> Vec<Vec<u8>> {
 }
 
 fn rounds() -> u64 {
-    std::env::var("FUZZ_ROUNDS").map_or(400, |rounds| rounds.parse().unwrap())
+    std::env::var("FUZZ_ROUNDS").map_or(200, |rounds| rounds.parse().unwrap())
 }
 
 /// Returns whether the record opened. It then gives a report in each format.

@@ -1,12 +1,13 @@
 //! The sums and history of every callsite and every space.
 
 use gpumem_record::{
-    Callsite, Failure, Gauge, Holder, Kind, Levels, Moment, Peak, Record, Space, Tensor, Totals,
-    Usage,
+    Callsite, Failure, Gauge, Holder, Kind, Levels, Moment, Peak, Record, Space, StepSource,
+    StepTrace, Tensor, Totals, Usage,
 };
 
 use crate::callsites::Callsites;
 use crate::history::{self, Clock, Merger};
+use crate::step_traces::{Carving, Slot};
 use crate::usage::Meters;
 use crate::{CallsiteId, StackRef, Steps, Weight};
 
@@ -21,6 +22,8 @@ const THIN_EVERY_POINTS: usize = 64_000;
 pub struct Charge {
     pub callsite: CallsiteId,
     pub weight: Weight,
+    /// Set for a device's tensor.
+    pub(crate) slot: Option<Slot>,
 }
 
 #[derive(Debug, Default)]
@@ -53,7 +56,7 @@ impl Charge {
         self.weight.bytes -= weight.bytes;
         self.weight.blocks -= weight.blocks;
         self.weight.variance -= weight.variance;
-        Self { callsite: self.callsite, weight }
+        Self { callsite: self.callsite, weight, slot: None }
     }
 }
 
@@ -95,26 +98,53 @@ impl Accounts {
             let moment = self.steps.moment(now_ns);
             self.usage(space).peak = Some(Peak { callsite: callsite.0, moment });
         }
-        Charge { callsite, weight }
+        let slot = match space {
+            Space::Device(_) if stack.tags.kind.is_tensor() => self.trace(space, callsite, weight),
+            _ => None,
+        };
+        Charge { callsite, weight, slot }
     }
 
     /// Records a release.
     #[inline]
     pub fn refund(&mut self, charge: Charge) {
         self.post(charge.callsite, 0, |totals| subtract(totals, charge.weight));
+        if let Some((slot, space)) =
+            charge.slot.and_then(|slot| Some((slot, self.space_of(&charge)?)))
+        {
+            self.meters.open(space).tracer.remove(slot);
+        }
     }
 
-    /// Keeps what `read` returns if this is the largest tensor of its callsite so far.
-    pub fn note_tensor(&mut self, charge: &Charge, read: impl FnOnce() -> Option<Tensor>) {
-        if let Some(entry) = self.callsites.get_mut(charge.callsite)
-            && entry
-                .site
-                .tensor
-                .as_ref()
-                .is_none_or(|known| known.bytes < charge.weight.block_bytes())
-            && let Some(tensor) = read()
-        {
-            entry.site.tensor = Some(tensor);
+    #[inline]
+    fn trace(&mut self, space: Space, callsite: CallsiteId, weight: Weight) -> Option<Slot> {
+        let (is_new, has_steps) =
+            (self.meters.get(space)?.tracer.is_unused(), self.step().is_some());
+        let meter = self.meters.open(space);
+        if is_new && has_steps {
+            meter.tracer.begin_step();
+        }
+        meter.tracer.add(callsite, weight.bytes, meter.usage.totals.live_bytes)
+    }
+
+    /// Notes where in a slab a tensor lies.
+    #[inline]
+    pub fn place(&mut self, space: Space, charge: &Charge, address: u64, carving: Carving) {
+        if let Some(slot) = charge.slot {
+            self.meters.open(space).tracer.place(slot, address, carving);
+        }
+    }
+
+    /// Notes a tensor's type and shape, which must account for its bytes. A callsite keeps its largest.
+    #[inline]
+    pub fn note_tensor(&mut self, charge: &Charge, dtype: u32, shape: &[u64]) {
+        let Some(entry) = self.callsites.get_mut(charge.callsite) else { return };
+        let (site, bytes) = (&mut entry.site, charge.weight.block_bytes());
+        if site.tensor.as_ref().is_none_or(|known| known.bytes < bytes) {
+            site.tensor = Some(Tensor { bytes, dtype, shape: shape.into() });
+        }
+        if let Some((slot, &side)) = charge.slot.zip(shape.first()) {
+            self.meters.open(site.space).tracer.set_first_side(slot, side);
         }
     }
 
@@ -204,10 +234,21 @@ impl Accounts {
 
     /// Runs something that may begin a step, and so end the step in which a peak fell.
     pub fn count_steps(&mut self, count: impl FnOnce(&mut Steps)) {
+        let before = self.step();
         count(&mut self.steps);
+        if self.step() != before {
+            self.meters.tracers().for_each(|tracer| tracer.begin_step());
+        }
         for peak in self.meters.usages().filter_map(|usage| usage.peak.as_mut()) {
             self.steps.complete(&mut peak.moment);
         }
+    }
+
+    /// What marks the program's steps, as far as the run shows yet, and how many have begun.
+    #[inline]
+    fn step(&self) -> Option<(StepSource, u64)> {
+        let counts = self.steps.counts();
+        StepSource::choose(counts).map(|source| (source, counts[source as usize]))
     }
 
     #[inline]
@@ -222,6 +263,10 @@ impl Accounts {
     /// Describes a request that has just failed.
     pub fn failure(&mut self, space: Space, stack: StackRef, bytes: u64, now_ns: u64) -> Failure {
         let callsite = self.callsites.find(space, stack, Weight::exact(bytes)).0;
+        if stack.tags.kind.is_tensor() {
+            let meter = self.meters.open(space);
+            meter.tracer.refuse(CallsiteId(callsite), bytes, meter.usage.totals.live_bytes, now_ns);
+        }
         let mut holders: Vec<_> = (0..)
             .zip(self.callsites.iter())
             .filter(|(_, site)| site.space == space && site.totals.live_bytes > 0)
@@ -260,6 +305,17 @@ impl Accounts {
         self.callsites.export(record, most_callsites, peaks);
         record.periods = self.clock.periods.clone();
         self.steps.export(record);
+        // A short record has numbered its callsites anew.
+        let is_short = record.callsites.len() < self.callsites.iter().count();
+        record.step_traces.clear();
+        for (space, meter) in self.meters.iter().filter(|_| !is_short) {
+            if let Space::Device(device) = space {
+                record
+                    .step_traces
+                    .extend(meter.tracer.export().map(|own| StepTrace { device, ..own }));
+            }
+        }
+        record.step_traces.sort_by_key(|own| own.device);
     }
 
     /// Returns whether the change took its space to a new peak.

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use gpumem_record::{Gauge, Space, Stretch};
 
-use crate::{Accounts, Charge, LiveBlock, Map, fragmentation_map};
+use crate::cuda_table::{CudaTable, Entry};
+use crate::{Accounts, Charge, LiveBlock, Map, Pack, fragmentation_map};
 
 /// An address in CUDA's unified address space, on a device or on the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -117,12 +118,6 @@ enum Entries<C> {
 }
 
 #[derive(Debug)]
-struct Entry<C> {
-    charge: C,
-    lifetime: Lifetime,
-}
-
-#[derive(Debug)]
 struct Physical<C> {
     charge: C,
     references: u32,
@@ -145,7 +140,7 @@ struct PoolUse {
 /// is settled, or put back if the call failed.
 #[derive(Debug)]
 pub struct CudaBlocks<C = Charge> {
-    blocks: Map<BlockKey, Entry<C>>,
+    blocks: CudaTable<C>,
     physical: Map<PhysicalId, Physical<C>>,
     handles: Map<MemoryHandle, (PhysicalId, u32)>,
     mapped: BTreeMap<DevicePtr, (u64, PhysicalId)>,
@@ -189,27 +184,20 @@ impl<C> Default for CudaBlocks<C> {
 impl CudaBlocks {
     /// The blocks and holes in the addresses of gpumem's pool.
     pub fn pool_map(&self, ranges: &[Range<u64>]) -> Vec<Stretch> {
-        let blocks = self.blocks.iter().filter_map(|(key, entry)| match key {
-            BlockKey::Address(DevicePtr(start)) => Some((*start, &entry.charge)),
-            _ => None,
-        });
-        fragmentation_map::map(ranges, blocks)
+        fragmentation_map::map(ranges, self.blocks.with_addresses())
     }
 
     /// The blocks that have an address of their own.
     pub(crate) fn live(&self) -> impl Iterator<Item = LiveBlock> {
-        self.blocks.iter().filter_map(|(key, block)| match key {
-            BlockKey::Address(DevicePtr(start)) => Some(LiveBlock::of(*start, &block.charge)),
-            _ => None,
-        })
+        self.blocks.with_addresses().map(|(start, charge)| LiveBlock::of(start, &charge))
     }
 }
 
-impl<C> CudaBlocks<C> {
+impl<C: Pack> CudaBlocks<C> {
     /// Makes room for one more allocation, and returns whether it could.
     pub fn make_room(&mut self) -> bool {
         let Self { blocks, physical, handles, .. } = self;
-        blocks.try_reserve(1).and(physical.try_reserve(1)).and(handles.try_reserve(1)).is_ok()
+        blocks.make_room() && physical.try_reserve(1).and(handles.try_reserve(1)).is_ok()
     }
 
     pub fn add(&mut self, sums: &mut impl Sums<Charge = C>, placement: Placement, charge: C) {
@@ -235,7 +223,7 @@ impl<C> CudaBlocks<C> {
 
     pub fn take(&mut self, released: Released) -> Option<Taken<C>> {
         Some(Taken(match released {
-            Released::Block(key) => Entries::Block(key, self.blocks.remove(&key)?),
+            Released::Block(key) => Entries::Block(key, self.blocks.remove(key)?),
             Released::Handle(handle) => {
                 let (id, count) = self.handles.remove(&handle)?;
                 if count > 1 {
@@ -293,15 +281,14 @@ impl<C> CudaBlocks<C> {
                 self.update_idle(sums, space);
             }
             Change::ContextEnded { context: ended, device: of } => {
-                let died = |_: &BlockKey, entry: &mut Entry<C>| match entry.lifetime {
+                let died = |lifetime| match lifetime {
                     Lifetime::Context { context: Some(own), .. } if ended.is_some() => {
                         ended == Some(own)
                     }
                     Lifetime::Context { device, .. } => of == Some(device),
                     Lifetime::Pool(_) => false,
                 };
-                let dead: Vec<_> = self.blocks.extract_if(died).collect();
-                dead.into_iter().for_each(|(_, entry)| self.end(sums, entry));
+                self.blocks.extract(died).into_iter().for_each(|entry| self.end(sums, entry));
             }
             Change::PrimaryContextRetained { .. } | Change::GraphMemoryAdded => {}
         }

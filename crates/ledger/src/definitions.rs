@@ -118,6 +118,12 @@ impl Definitions {
         }
     }
 
+    /// The user's line that defined the ops of this name, if one line defined them all.
+    pub fn line_of(&self, name: &str) -> Option<PythonFrameId> {
+        let lines = BTreeSet::from_iter(self.named(name).iter().map(|op| op.lines[0]));
+        *lines.first().filter(|_| lines.len() == 1)?
+    }
+
     fn named(&self, name: &str) -> Vec<Op> {
         let name = NameHash::of(name);
         let building = || self.building.values().filter_map(|ops| ops.get(&name).copied());

@@ -11,10 +11,7 @@ use crate::Charge;
 const GRAINS: u64 = 1024;
 
 /// `slabs` are in the order of their addresses. Blocks outside them are ignored.
-pub fn map<'a>(
-    slabs: &[Range<u64>],
-    blocks: impl Iterator<Item = (u64, &'a Charge)>,
-) -> Vec<Stretch> {
+pub fn map(slabs: &[Range<u64>], blocks: impl Iterator<Item = (u64, Charge)>) -> Vec<Stretch> {
     let blocks: BTreeMap<_, _> = blocks.collect();
     let grain_bytes = slabs.iter().map(|slab| slab.end - slab.start).sum::<u64>() / GRAINS;
     let (mut stretches, mut largest_bytes) = (Vec::<Stretch>::new(), 0);
@@ -38,16 +35,16 @@ pub fn map<'a>(
 }
 
 /// The longest free stretch in any one slab.
-pub fn largest_hole_bytes<'a>(
+pub fn largest_hole_bytes(
     slabs: &[Range<u64>],
-    blocks: impl Iterator<Item = (u64, &'a Charge)>,
+    blocks: impl Iterator<Item = (u64, Charge)>,
 ) -> u64 {
     let blocks = blocks.collect();
     let pieces = slabs.iter().flat_map(|slab| pieces(slab, &blocks));
     pieces.map(|piece| piece.free_bytes).max().unwrap_or(0)
 }
 
-fn pieces(slab: &Range<u64>, blocks: &BTreeMap<u64, &Charge>) -> Vec<Stretch> {
+fn pieces(slab: &Range<u64>, blocks: &BTreeMap<u64, Charge>) -> Vec<Stretch> {
     let (mut pieces, mut at) = (Vec::new(), slab.start);
     let mut reach = |end: u64, callsite: Option<u32>| {
         if let bytes @ 1.. = end.min(slab.end).saturating_sub(at) {
@@ -80,7 +77,7 @@ mod tests {
             || accounts.charge(Space::Pinned, StackRef::default(), Weight::exact(3), 0);
         let blocks: Vec<_> = (0..50_000).map(|index| (10 * index, charge())).collect();
         let slabs = [0..600_000, 700_000..705_000];
-        let stretches = map(&slabs, blocks.iter().map(|(start, charge)| (*start, charge)));
+        let stretches = map(&slabs, blocks.into_iter());
         let sum = |figure: fn(&Stretch) -> u64| stretches.iter().map(figure).sum::<u64>();
         assert!(stretches.len() as u64 <= 2 * GRAINS);
         assert_eq!((sum(|own| own.bytes), sum(|own| own.free_bytes)), (605_000, 455_000));

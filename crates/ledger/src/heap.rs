@@ -78,7 +78,7 @@ fn take<V>(table: &mut ByAddress<V>, address: usize) -> Option<V> {
 
 #[inline]
 fn whole((callsite, bytes): (CallsiteId, u32)) -> Charge {
-    Charge { callsite, weight: Weight::exact(bytes.into()) }
+    Charge { callsite, weight: Weight::exact(bytes.into()), slot: None }
 }
 
 #[cfg(test)]
@@ -89,7 +89,7 @@ mod tests {
     fn every_charge_comes_back_whole_and_once_whatever_it_replaces() {
         let sampled = Weight { bytes: 1000, blocks: 2.5, variance: 9.0, events: 1 };
         let weights = [Weight::exact(0), Weight::exact(48), Weight::exact(1 << 32), sampled];
-        let charge = |weight| Charge { callsite: CallsiteId(7), weight };
+        let charge = |weight| Charge { callsite: CallsiteId(7), weight, slot: None };
         for (old, new) in weights.into_iter().flat_map(|old| weights.map(|new| (old, new))) {
             let mut blocks = HeapBlocks::default();
             assert_eq!(blocks.insert(64, charge(old)), Ok(None));

@@ -6,15 +6,18 @@
 #![forbid(unsafe_code)]
 
 mod accounts;
+mod block_table;
 mod callsites;
 mod churn;
 mod cuda;
+mod cuda_table;
 mod definitions;
 mod failures;
 mod fragmentation_map;
 mod heap;
 mod history;
 mod labels;
+mod layers;
 mod live_blocks;
 mod mappings;
 mod plans;
@@ -26,11 +29,13 @@ mod search_schedule;
 mod searches;
 mod slabs;
 mod stages;
+mod step_traces;
 mod steps;
 mod tapes;
 mod usage;
 
 pub use accounts::{Accounts, Charge};
+pub use block_table::Pack;
 pub use callsites::{CallsiteId, StackRef};
 pub use churn::{Churn, Strides};
 pub use cuda::{
@@ -41,6 +46,7 @@ pub use definitions::{Definitions, GraphId};
 pub use failures::{Failures, ThreadId};
 pub use heap::HeapBlocks;
 pub use labels::Labels;
+pub use layers::Layers;
 pub use live_blocks::{LiveBlock, LiveBlocks};
 pub use mappings::Mappings;
 pub use plans::Plans;
@@ -52,6 +58,7 @@ pub use search_schedule::SearchSchedule;
 pub use searches::Searches;
 pub use slabs::{Allocator, Slabs};
 pub use stages::{Handle, Stages};
+pub use step_traces::Carving;
 pub use steps::Steps;
 pub use tapes::Opening;
 

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use gpumem_record::{Space, Stretch};
+use gpumem_record::{Record, Space, Stretch};
 
+use crate::block_table::BlockTable;
 use crate::live_blocks::Newest;
 use crate::{Charge, LiveBlock, Map, fragmentation_map};
 
@@ -18,7 +19,7 @@ pub struct Slabs {
     spaces: Map<Allocator, Space>,
     /// Each slab's owner and end, by its start.
     ranges: BTreeMap<u64, (Allocator, u64)>,
-    tensors: Map<u64, Charge>,
+    tensors: BlockTable<Charge>,
     newest: Newest,
     /// The allocators that gpumem's pool could serve, and whether the user chose each one's limit.
     poolable: Map<Allocator, bool>,
@@ -56,34 +57,39 @@ impl Slabs {
     #[inline]
     pub fn add_tensor(&mut self, address: u64, charge: Charge) -> Option<Charge> {
         self.newest.note(address, &charge);
-        self.tensors.insert(address, charge)
+        self.tensors.insert(address, charge, 0).map(|(stale, _)| stale)
     }
 
     #[inline]
     pub fn take_tensor(&mut self, address: u64) -> Option<Charge> {
-        self.tensors.remove(&address)
+        self.tensors.remove(address).map(|(charge, _)| charge)
     }
 
     /// The longest free stretch in any one of an allocator's slabs.
     pub fn largest_hole_bytes(&self, allocator: Allocator) -> u64 {
-        fragmentation_map::largest_hole_bytes(&self.ranges_of(allocator), self.tensors())
+        fragmentation_map::largest_hole_bytes(&self.ranges_of(allocator), self.tensors.iter())
     }
 
     pub fn map(&self, allocator: Allocator) -> Vec<Stretch> {
-        fragmentation_map::map(&self.ranges_of(allocator), self.tensors())
+        fragmentation_map::map(&self.ranges_of(allocator), self.tensors.iter())
+    }
+
+    /// Gives each of the record's step traces the slabs of its device.
+    pub fn export(&self, record: &mut Record) {
+        for trace in &mut record.step_traces {
+            let is_here = |owner| self.space_of(owner) == Some(Space::Device(trace.device));
+            let own = self.ranges.iter().filter(|(_, slab)| is_here(slab.0));
+            trace.slabs = own.map(|(&start, &(_, end))| (start, end - start)).collect();
+        }
     }
 
     pub(crate) fn live(&self) -> impl Iterator<Item = LiveBlock> {
-        self.tensors().map(|(start, charge)| self.newest.block(start, charge))
+        self.tensors.iter().map(|(start, charge)| self.newest.block(start, &charge))
     }
 
     fn ranges_of(&self, allocator: Allocator) -> Vec<Range<u64>> {
         let own = self.ranges.iter().filter(|(_, slab)| slab.0 == allocator);
         own.map(|(&start, &(_, end))| start..end).collect()
-    }
-
-    fn tensors(&self) -> impl Iterator<Item = (u64, &Charge)> {
-        self.tensors.iter().map(|(&start, charge)| (start, charge))
     }
 }
 

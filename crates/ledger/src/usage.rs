@@ -3,12 +3,15 @@
 use gpumem_record::{Gauge, Kind, Levels, Space, Totals, Usage};
 
 use crate::history;
+use crate::step_traces::Tracer;
 
 #[derive(Debug, Default)]
 pub(crate) struct Meter {
     pub usage: Usage,
     /// How often live bytes have reached a new peak.
     pub peaks: u64,
+    /// Only a device's is used.
+    pub tracer: Tracer,
 }
 
 /// There are few, and a list is quicker to search than a map.
@@ -31,6 +34,11 @@ impl Meters {
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (Space, &Meter)> {
         self.0.iter().map(|(space, meter)| (*space, meter))
+    }
+
+    pub fn tracers(&mut self) -> impl Iterator<Item = &mut Tracer> {
+        let devices = self.0.iter_mut().filter(|(space, _)| matches!(space, Space::Device(_)));
+        devices.map(|(_, meter)| &mut meter.tracer)
     }
 
     pub fn usages(&mut self) -> impl Iterator<Item = &mut Usage> {

@@ -40,6 +40,8 @@ impl Record {
         &mut self,
         (whole, native, python, stride): (usize, usize, usize, u16),
     ) {
+        // A trace's tensors are judged by their callsites' ops and stacks, which may now be cut.
+        self.step_traces.clear();
         let mut ranked: Vec<_> = (0..self.callsites.len()).collect();
         let has_failed =
             |index: usize| self.failures.iter().any(|failure| failure.callsite as usize == index);

@@ -158,9 +158,11 @@ fn references_hold(record: &Record) -> bool {
     let mut callsites = (record.failures.iter().map(|failure| failure.callsite))
         .chain(holders.map(|holder| holder.callsite))
         .chain(record.failures.iter().flat_map(|own| &own.map).filter_map(|own| own.callsite))
+        .chain(record.step_traces.iter().flat_map(|own| &own.tensors).map(|own| own.callsite))
         .chain(usages.clone().filter_map(|usage| Some(usage.peak?.callsite)));
 
     modules.all(|module| usize::from(module.0) < record.modules.len())
+        && record.step_traces.iter().all(|own| own.tensors.is_sorted_by_key(|own| own.born))
         && record.periods.len() <= MAX_PERIODS
         && (record.callsites.is_empty() || !record.periods.is_empty())
         && record.used_labels().all(|LabelId(index)| (index as usize) < record.labels.len())

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     BySource, Definition, Failure, Gist, GraphExtension, Identity, LabelId, Module, NativeFrame,
-    NoSearch, Plan, PythonFrame, PythonFrameId, Rank, Search, Stack, Stage, Symbol, Tensor, Trace,
-    Usage,
+    NoSearch, Plan, PythonFrame, PythonFrameId, Rank, Scopes, Search, Stack, Stage, StepTrace,
+    Symbol, Tensor, Trace, Usage, Variables,
 };
 
 /// The most periods that a run's axis has.
@@ -44,6 +44,14 @@ pub struct Record {
     /// Those with the largest blocks, oldest first.
     #[serde(default)]
     pub plans: Vec<Plan>,
+    /// In the order of their devices. A device's refusal comes after its highest step.
+    #[serde(default)]
+    pub step_traces: Vec<StepTrace>,
+    #[serde(default)]
+    pub variables: Vec<Variables>,
+    /// Those that the traced ops are in.
+    #[serde(default)]
+    pub scopes: Scopes,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -252,6 +260,7 @@ impl Record {
             .chain(self.stages.iter().flat_map(|stage| &stage.line))
             .chain(self.graph_extensions.iter().map(|extension| &extension.line))
             .chain(self.plans.iter().flat_map(|plan| &plan.layers).flat_map(|layer| &layer.line))
+            .chain(self.scopes.values().flatten())
             .chain(paths.flat_map(|path| &path.stored_at))
     }
 }

@@ -48,20 +48,37 @@ const DTYPES: &[(&str, u64)] = &[
 
 impl Tensor {
     pub fn dtype_name(&self) -> String {
-        let known = DTYPES.get(self.dtype as usize);
-        known.map_or_else(|| format!("dtype{}", self.dtype), |(name, _)| name.to_string())
+        self.known_dtype_name().map_or_else(|| format!("dtype{}", self.dtype), String::from)
+    }
+
+    pub fn known_dtype_name(&self) -> Option<&'static str> {
+        DTYPES.get(self.dtype as usize).map(|dtype| dtype.0)
+    }
+
+    /// What its elements take.
+    pub fn unpadded_bytes(&self) -> u64 {
+        self.shape.iter().copied().fold(element_bytes(self.dtype), u64::saturating_mul)
     }
 
     /// Whether its shape accounts for its bytes. TensorFlow's note may be of another tensor, as
-    /// when an op copies its input to a device. A slab pads a tensor to at most twice its size, or
-    /// to 256 bytes.
+    /// when an op copies its input to a device.
     pub fn is_plausible(&self) -> bool {
-        let elements = self.shape.iter().copied().fold(1, u64::saturating_mul);
-        let element_bytes = DTYPES.get(self.dtype as usize).map_or(1, |dtype| dtype.1);
-        let most_bytes = elements.saturating_mul(2 * element_bytes).saturating_add(256);
-        // The smallest types have two bits.
-        (elements / 4..=most_bytes).contains(&self.bytes)
+        Self::could_take(self.bytes, self.dtype, &self.shape)
     }
+
+    /// A slab pads a tensor to at most twice its size, or to 256 bytes.
+    #[inline]
+    pub fn could_take(bytes: u64, dtype: u32, shape: &[u64]) -> bool {
+        let elements = shape.iter().copied().fold(1, u64::saturating_mul);
+        let most_bytes = elements.saturating_mul(2 * element_bytes(dtype)).saturating_add(256);
+        // The smallest types have two bits.
+        (elements / 4..=most_bytes).contains(&bytes)
+    }
+}
+
+#[inline]
+fn element_bytes(dtype: u32) -> u64 {
+    DTYPES.get(dtype as usize).map_or(1, |own| own.1)
 }
 
 /// Where a graph's op was written.
@@ -116,7 +133,7 @@ pub struct Stage {
     pub buffer_elements: u64,
 }
 
-/// Things that happen once a step in some programs. The report chooses between them.
+/// Things that happen once a step in some programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StepSource {
     /// A call of the function that Keras compiles for a batch.
@@ -127,6 +144,30 @@ pub enum StepSource {
     Function,
     /// An element taken from a dataset.
     Iterator,
+}
+
+impl StepSource {
+    /// Three of something may each be a part of set-up.
+    const REPEATED: u64 = 4;
+    /// Something that happens once in this many repeats of another is not the step.
+    const RARE: u64 = 50;
+
+    /// Which of the things that were counted is the program's step.
+    pub fn choose([keras, gradients, calls, elements]: BySource<u64>) -> Option<Self> {
+        // Set-up may call a function or open a tape a few times, whatever the loop does.
+        let stands_beside = |own: u64, other: u64| {
+            own > 0
+                && own >= other / Self::RARE
+                && (own >= Self::REPEATED || other <= Self::REPEATED)
+        };
+        match () {
+            _ if stands_beside(gradients, keras.max(calls)) => Some(Self::Gradient),
+            _ if keras > 0 && keras >= calls / 2 => Some(Self::Keras),
+            _ if stands_beside(calls, elements) => Some(Self::Function),
+            _ if elements > 0 => Some(Self::Iterator),
+            _ => None,
+        }
+    }
 }
 
 /// A value for each [`StepSource`], in its order.

@@ -11,6 +11,7 @@ use crate::holders::Holding;
 use crate::parts::Part;
 use crate::purpose::Purpose;
 use crate::site::Site;
+use crate::step_peak::StepPeak;
 use crate::{pipeline, steps};
 
 /// Parts of the names of the functions that make Python's numbers from an array's.
@@ -61,6 +62,9 @@ pub(crate) enum Cure<'a> {
         #[serde(skip)]
         largest: Option<u64>,
     },
+    MixedPrecision,
+    Recompute,
+    LighterOptimizer,
     Pool,
     PoolHeadroom,
     MemoryLimit,
@@ -103,7 +107,20 @@ fn of_shortage<'a>(finding: &Finding<'a>, shortage: &Shortage<'a>) -> Option<Cur
     };
     let listed_bytes = finding.shares.iter().map(|own| own.bytes).fold(0, u64::saturating_add);
     let unlisted_bytes = shortage.judged_bytes.saturating_sub(listed_bytes);
-    let largest_batch = shortage.step.and_then(|step| step.batch?.largest);
+    let step = shortage.step.as_ref();
+    let largest_batch = step.and_then(|step| step.batch?.largest);
+    // Only a plan says how much the whole step lacked.
+    let lacking = shortage.free_bytes.map(|free| failure.bytes.saturating_sub(free));
+    let is_enough = |cure| {
+        let savings = step.filter(|own| own.is_compiled).map(StepPeak::savings).unwrap_or_default();
+        savings.iter().any(|own| own.cure == cure && lacking.is_some_and(|bytes| own.bytes > bytes))
+    };
+    let is_first_batch = in_step.as_ref().is_some_and(|own| own.step == 1)
+        && step.is_some_and(|own| {
+            own.is_lower_bound
+                && own.is_mostly_computed()
+                && own.batch.is_some_and(|own| own.size > own.replicas)
+        });
     let is_users_limit =
         finding.record.spaces.get(&finding.space).and_then(|own| own.tensor_limit_is_users)
             != Some(false);
@@ -112,7 +129,10 @@ fn of_shortage<'a>(finding: &Finding<'a>, shortage: &Shortage<'a>) -> Option<Cur
         (Cause::Growth, _) if finding.is_resident => Some(Cure::PreallocatedArray),
         (Cause::Growth, _) => of_rise(finding),
         _ if shortage.pool_would_cure() => Some(Cure::Pool),
+        _ if is_enough(Cure::WholeArray) => Some(Cure::WholeArray),
         _ if largest_batch > Some(0) => Some(Cure::SmallerBatch { largest: largest_batch }),
+        _ if is_enough(Cure::LighterOptimizer) => Some(Cure::LighterOptimizer),
+        _ if is_first_batch => Some(Cure::SmallerBatch { largest: None }),
         // TensorFlow's own limit is not the user's to raise.
         (Cause::NeverClaimed, None) if !is_users_limit => by_evidence(),
         (_, Some(Setting::Headroom)) => Some(Cure::PoolHeadroom),
@@ -181,11 +201,16 @@ fn of_bulk<'a>(site: &Site<'a>) -> Option<Cure<'a>> {
             _ => Cure::ReadBuffer,
         });
     }
-    let is_copied_in = site.op() == Some("_EagerConst") || site.is_inside(&["constant_op.py"], &[]);
     match site.space {
         Space::Host => site.passes_through(NUMBER_MAKERS).then_some(Cure::PythonNumbers),
-        _ => (is_copied_in && site.is_inside(&["data"], &[])).then_some(Cure::WholeArray),
+        _ => copies_whole_array(site).then_some(Cure::WholeArray),
     }
+}
+
+/// Whether it copies an array in order to make a dataset of it.
+pub(crate) fn copies_whole_array(site: &Site) -> bool {
+    let is_copied_in = site.op() == Some("_EagerConst") || site.is_inside(&["constant_op.py"], &[]);
+    is_copied_in && site.is_inside(&["data"], &[])
 }
 
 /// Why a callsite holds more and more.

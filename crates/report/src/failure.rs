@@ -6,11 +6,10 @@ use std::collections::BTreeMap;
 use gpumem_record::{Failure, Gauge, Kind, Space, Tensor};
 use serde::Serialize;
 
-use crate::blame::Frame;
 use crate::finding::{Detail, Finding, Share, Verdict};
 use crate::growth::{MIN_REPEATS, Phase};
 use crate::site::Site;
-use crate::step_peak::StepPeak;
+use crate::step_peak::{Imbalance, StepPeak};
 use crate::subject::Subject;
 use crate::{group, growing, parts, pool, steps};
 
@@ -44,8 +43,9 @@ pub(crate) struct Shortage<'a> {
     pub pool_room_bytes: Option<u64>,
     /// The setting that left gpumem's pool no room, if the device had some.
     pub setting: Option<Setting>,
-    /// Set if the request was for the block of one of XLA's plans.
+    /// Set if the request was part of a model's step.
     pub step: Option<StepPeak<'a>>,
+    pub imbalance: Option<Imbalance>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -68,7 +68,7 @@ impl<'a> Shortage<'a> {
     pub fn pool_would_cure(&self) -> bool {
         let is_first_step =
             steps::position(&self.failure.moment, &self.requester).is_some_and(|own| own.step == 1);
-        match self.step {
+        match self.step.as_ref().filter(|step| step.is_compiled) {
             Some(StepPeak { plan, .. }) => {
                 self.pool_room_bytes >= Some(plan.block_bytes.saturating_add(plan.result_bytes))
             }
@@ -124,7 +124,12 @@ pub(crate) fn explains(failure: &Finding, rise: &Finding) -> bool {
     let is_by_growth =
         matches!(&failure.detail, Detail::Shortage(why) if why.cause == Cause::Growth);
     let has_many_steps = steps::count(rise.record) >= Some(MIN_REPEATS as u64);
-    failure.space == rise.space && rise.part.is_none() && !is_by_growth && !has_many_steps
+    // Libraries' code is read in, and a compiler's heap is kept, as the first step is set up.
+    let is_set_up =
+        rise.space == Space::Host && failure.space != Space::Host && rise.part.is_some();
+    (failure.space == rise.space && rise.part.is_none() || is_set_up)
+        && !is_by_growth
+        && !has_many_steps
 }
 
 fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>) -> Finding<'a> {
@@ -150,10 +155,11 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
         free_bytes: outside_bytes.map(|free| free.saturating_add(levels.get(Gauge::PoolIdle))),
         unclaimed_bytes: None,
         pool_room_bytes: outside_bytes.and_then(|free| {
-            pool::room_bytes(subject.record, space, requester.stack.tags.kind, failure, free)
+            pool::room_at_failure(subject.record, space, requester.stack.tags.kind, failure, free)
         }),
         setting: None,
         step: None,
+        imbalance: None,
     };
     if failure.pool.is_some() {
         shortage.narrow_to_pool(subject);
@@ -190,19 +196,22 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
         _ => Cause::TooLarge,
     };
     let is_resident = shortage.cause == Cause::Growth && grown.iter().any(|own| own.is_resident);
-    shortage.step =
-        StepPeak::at_failure(subject.record, &shortage).filter(|_| shortage.cause != Cause::Growth);
-    let layers_line = shortage.step.and_then(|step| step.top_layer()?.line);
-    let sites = match (shortage.cause, grown, holders.first()) {
-        (Cause::Growth, Some(grown), _) => grown.sites,
-        (Cause::TooLarge | Cause::NeverClaimed, _, Some(top))
+    if shortage.cause != Cause::Growth {
+        shortage.step = StepPeak::at_failure(subject, &shortage);
+        shortage.imbalance = shortage.step.as_ref().and_then(|step| step.imbalance(subject, true));
+    }
+    let step = shortage.step.as_ref();
+    let layer =
+        step.and_then(|step| step.line_of(step.top_layer()?)).map(|own| requester.blaming(own));
+    let sites = match (shortage.cause, grown, holders.first(), layer) {
+        (Cause::Growth, Some(grown), ..) => grown.sites,
+        (.., Some(layer)) if step.is_some_and(StepPeak::is_mostly_computed) => vec![layer],
+        (Cause::TooLarge | Cause::NeverClaimed, _, Some(top), _)
             if top.bytes > bytes || failure.is_kill =>
         {
             top.sites.clone()
         }
-        _ => vec![layers_line.map_or(requester, |line| {
-            requester.blaming(Frame::Python(&subject.record.python_frames[&line]))
-        })],
+        _ => vec![layer.unwrap_or(requester)],
     };
     Finding {
         blocks: 1.0,

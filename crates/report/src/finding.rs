@@ -168,9 +168,9 @@ impl<'a> Finding<'a> {
         self.site().is_some_and(|site| site.purpose() == Purpose::Data)
     }
 
-    pub fn step_peak(&self) -> Option<StepPeak<'a>> {
+    pub fn step_peak(&self) -> Option<&StepPeak<'a>> {
         match &self.detail {
-            Detail::Shortage(shortage) => shortage.step,
+            Detail::Shortage(shortage) => shortage.step.as_ref(),
             _ => None,
         }
     }

@@ -1,8 +1,6 @@
 //! The report for programs. docs/report-json.md describes every field.
 
-use gpumem_record::{
-    Bound, LayerPeak, Moment, Shape, Space, Stage, Tensor, Termination, Totals, Unnamed,
-};
+use gpumem_record::{Bound, Moment, Shape, Space, Stage, Tensor, Termination, Totals, Unnamed};
 use serde_json::{Map, Value, json};
 
 use crate::blame::Frame;
@@ -50,14 +48,39 @@ impl Report<'_> {
             "verdict": self.verdict,
             "findings": Value::from_iter(self.findings.iter().map(|finding| self.finding(finding))),
             "doubt": self.doubt.as_ref().map(|doubt| self.doubt_fields(doubt)),
-            "spaces": Value::from_iter(self.spaces.iter().map(|(&space, joint)| join([figures(space, joint), step_peak(self.step_peak(space))]))),
-            "batch": self.step_peaks().find_map(|own| own.batch).map(batch),
+            "spaces": Value::from_iter(self.spaces.iter().map(|(&space, joint)| join([figures(space, joint), self.step_peak(space)]))),
+            "batch": self.batch_in(self.step_peaks()).map(batch),
             "processes": Value::from_iter(processes),
             "ranks": Value::from_iter(self.ranks.iter().map(member)),
             "odd_ranks": Value::from_iter(ranks::odd_ones(&self.ranks).iter().map(|own| own.rank.index)),
             "notes": self.notes,
         });
         format!("{report:#}\n")
+    }
+
+    fn step_peak(&self, space: Space) -> Value {
+        let Some(peak) = self.step_peaks().iter().find(|own| own.space == space) else {
+            return json!({ "peak_by_category": null, "peak_by_layer": null, "peak_is_lower_bound": null, "savings": [] });
+        };
+        let layers = peak.plan.layers.iter().map(|own| {
+            json!({
+                "layer": named(&own.name),
+                "bytes": own.bytes,
+                "location": peak.line_of(own).map(frame),
+                "op": own.op,
+                "dtype": named(&own.dtype),
+                "shape": named(&own.dtype).map(|_| &own.shape),
+            })
+        });
+        let savings = peak.savings().into_iter();
+        let savings = savings
+            .map(|own| join([json!(own.cure), json!({ "bytes": own.bytes, "layer": own.layer })]));
+        json!({
+            "peak_by_category": Map::from_iter(peak.by_category().map(|(own, bytes)| (own.name().into(), bytes.into()))),
+            "peak_by_layer": Value::from_iter(layers),
+            "peak_is_lower_bound": peak.is_lower_bound,
+            "savings": Value::from_iter(savings),
+        })
     }
 
     fn doubt_fields(&self, doubt: &Doubt) -> Value {
@@ -90,7 +113,7 @@ impl Report<'_> {
             "repeat_unit": repeat.map(|(_, unit)| unit),
             "repeats_left": outlook.and_then(|own| own.left(Some(own.rate.bytes_per_repeat?.0))).map(whole),
             "resident": finding.is_resident,
-            "layer": finding.step_peak().and_then(|own| Some(&own.top_layer()?.name)),
+            "layer": finding.step_peak().and_then(StepPeak::top_layer).and_then(|own| named(&own.name)),
             "called_from": finding.caller().map(frame),
             "callback": site.and_then(Site::callback).map(frame),
             "seconds_left": outlook.and_then(|outlook| outlook.seconds_left()),
@@ -160,26 +183,18 @@ fn figures(of: Space, joint: &Joint) -> Value {
     join([totals(&joint.totals), fields, space(of)])
 }
 
-fn step_peak(peak: Option<StepPeak>) -> Value {
-    let categories = |peak: StepPeak| {
-        Map::from_iter(peak.by_category().map(|(own, bytes)| (own.name().into(), bytes.into())))
-    };
-    let layer = |own: &LayerPeak| {
-        let location = own
-            .line
-            .and_then(|id| peak?.record.python_frames.get(&id))
-            .map(Frame::Python)
-            .map(frame);
-        json!({ "layer": own.name, "bytes": own.bytes, "location": location, "op": own.op, "dtype": own.dtype, "shape": own.shape })
-    };
-    json!({
-        "peak_by_category": peak.map(categories),
-        "peak_by_layer": peak.map(|peak| Value::from_iter(peak.plan.layers.iter().map(layer))),
-    })
+fn named(name: &str) -> Option<&str> {
+    Some(name).filter(|own| !own.is_empty())
 }
 
 fn batch(own: Batch) -> Value {
-    json!({ "size": own.size, "largest_that_fits": own.largest, "largest_with_pool": own.largest_with_pool })
+    json!({
+        "size": own.size,
+        "largest_that_fits": own.largest,
+        "largest_with_pool": own.largest_with_pool,
+        "replicas": own.replicas,
+        "accumulation": own.accumulation.map(|(steps, size)| json!({ "steps": steps, "size": size })),
+    })
 }
 
 /// The line to blame, and what allocated there.

@@ -44,6 +44,7 @@ mod text;
 pub mod view;
 mod words;
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use gpumem_record::store::Run;
@@ -63,7 +64,7 @@ pub use names::{resolve_every_frame, resolve_names, resolve_unfinished};
 use processes::Joint;
 use ranks::Member;
 use rate::Rate;
-use step_peak::StepPeak;
+use step_peak::{Batch, StepPeak};
 use subject::Subject;
 use suppress::Patterns;
 pub use text::{Prose, answer};
@@ -86,6 +87,7 @@ pub struct Report<'a> {
     /// The processes that were judged.
     records: Vec<&'a Record>,
     subjects: Vec<Subject<'a>>,
+    step_peaks: OnceCell<Vec<StepPeak<'a>>>,
     /// Some of the run's files could not be read.
     is_partial: bool,
 }
@@ -152,6 +154,7 @@ impl<'a> Report<'a> {
             notes,
             records,
             subjects,
+            step_peaks: OnceCell::new(),
             is_partial: !run.unreadable.is_empty(),
         }
     }
@@ -163,17 +166,33 @@ impl<'a> Report<'a> {
         processes.any(|process| process.is_under_way())
     }
 
-    /// That of a space's failure if it had one, and otherwise that of its peak.
-    fn step_peak(&self, space: Space) -> Option<StepPeak<'a>> {
-        let is_failure = |own: &&Finding| own.space == space && own.kind == Verdict::OutOfMemory;
-        match self.findings.iter().find(is_failure) {
-            Some(failure) => failure.step_peak(),
-            None => StepPeak::at_peak(self.spaces.get(&space)?.largest, space),
+    /// For each space, that of its failure if it had one, and otherwise that of its peak.
+    fn step_peaks(&self) -> &[StepPeak<'a>] {
+        self.step_peaks.get_or_init(|| self.find_step_peaks(None))
+    }
+
+    fn find_step_peaks(&self, batch: Option<u64>) -> Vec<StepPeak<'a>> {
+        let of_space = |(&space, joint): (&Space, &Joint)| {
+            let is_failure =
+                |own: &&Finding| own.space == space && own.kind == Verdict::OutOfMemory;
+            match self.findings.iter().find(is_failure) {
+                Some(failure) => failure.step_peak().cloned(),
+                None => StepPeak::at_peak(self.subject_of(joint.largest)?, space, batch),
+            }
+        };
+        self.spaces.iter().filter_map(of_space).collect()
+    }
+
+    /// The batch of the step that failed or, if none did, of the device that has the least room.
+    fn batch_in(&self, steps: &[StepPeak]) -> Option<Batch> {
+        match self.findings.first().filter(|own| own.kind == Verdict::OutOfMemory) {
+            Some(failure) => failure.step_peak()?.batch,
+            None => steps.iter().filter_map(|own| own.batch).min_by_key(|own| own.largest),
         }
     }
 
-    fn step_peaks(&self) -> impl Iterator<Item = StepPeak<'a>> {
-        self.spaces.keys().filter_map(|&space| self.step_peak(space))
+    fn subject_of(&self, record: &Record) -> Option<&Subject<'a>> {
+        self.subjects.iter().find(|own| std::ptr::eq(own.record, record))
     }
 
     fn outlook(&self, finding: &Finding) -> Outlook {

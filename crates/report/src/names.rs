@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 
 use gpumem_record::store::Run;
-use gpumem_record::{Caller, Callsite, FilePath, Module, NativeFrame, Record};
+use gpumem_record::{Caller, Callsite, FilePath, Module, NativeFrame, Record, Space};
 
 use crate::blame::Frame;
 use crate::files::FileNames;
@@ -35,6 +35,8 @@ pub fn resolve_names(record: &mut Record) {
             || site.stack.tags.caller != Caller::Own;
         site.stack.python.is_empty()
             || has_patterns
+            // They say whether a step's tensor is XLA's block.
+            || is_weighty && matches!(site.space, Space::Device(_)) && site.stack.tags.function.is_some()
             || is_weighty && is_tensorflows && !record.stages.is_empty()
     };
     let failed = record.failures.iter().map(|failure| record.callsite(failure.callsite));

@@ -1,23 +1,41 @@
 //! gpumem's own pool: its figures, and what it would have done for a run that failed without it.
 
-use gpumem_record::{Failure, Gauge, Kind, PoolState, Record, Space};
+use gpumem_record::{Bound, Failure, Gauge, Kind, Levels, PoolState, Record, Space};
 use serde_json::{Value, json};
 
-use crate::steps;
 use crate::words::{count, number, size};
+use crate::{parts, steps};
 
 /// The room that the pool would have had for a request that failed without it. `outside_bytes` were
 /// free on the device, or under its limit.
-pub(crate) fn room_bytes(
+pub(crate) fn room_at_failure(
     record: &Record,
     space: Space,
     kind: Kind,
     failure: &Failure,
     outside_bytes: u64,
 ) -> Option<u64> {
-    let (usage, levels) = (record.spaces.get(&space)?, &failure.levels);
-    let applies =
-        matches!(space, Space::Device(_)) && !record.coverage.pool_is_on && !failure.was_allowed;
+    let outside =
+        (outside_bytes, if failure.limit.is_some() { Bound::Limit } else { Bound::Device });
+    room_bytes(record, space, kind, &failure.levels, outside).filter(|_| !failure.was_allowed)
+}
+
+/// The room that it would have had for more tensors in a run that did not fail.
+pub(crate) fn room_at_fullest(record: &Record, space: Space) -> Option<u64> {
+    let (levels, outside) =
+        (&record.spaces.get(&space)?.fullest, parts::room(record, space, Kind::Block)?);
+    room_bytes(record, space, Kind::Tensor, levels, outside)
+}
+
+fn room_bytes(
+    record: &Record,
+    space: Space,
+    kind: Kind,
+    levels: &Levels,
+    (outside_bytes, bound): (u64, Bound),
+) -> Option<u64> {
+    let usage = record.spaces.get(&space)?;
+    let applies = matches!(space, Space::Device(_)) && !record.coverage.pool_is_on;
     // The pool cannot take the place of every library's slab.
     let limit_is_users =
         usage.tensor_limit_is_users.or((levels.get(Gauge::Slabs) == 0).then_some(false))?;
@@ -32,7 +50,7 @@ pub(crate) fn room_bytes(
         users_bytes.map_or(u64::MAX, |bytes| bytes.saturating_sub(levels.get(Gauge::Tensors)));
     Some(
         room_bytes
-            .saturating_sub(if failure.limit.is_some() { 0 } else { headroom_bytes })
+            .saturating_sub(if bound == Bound::Limit { 0 } else { headroom_bytes })
             .min(users_room_bytes),
     )
 }

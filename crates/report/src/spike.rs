@@ -36,9 +36,7 @@ pub(crate) fn find<'a>(subject: &Subject<'a>, space: Space) -> Vec<Finding<'a>> 
     let is_spike = rise_bytes >= MIN_BYTES.max(usual_bytes / 2)
         && series.share_where(axis, |point| point.low_bytes >= near_bytes) < HELD_SHARE
         && passes(subject, &series, top_bytes - rise_bytes / 2);
-    let is_each_steps = StepPeak::at_peak(subject.record, space)
-        .is_some_and(|step| step.is_usual() && step.plan.block_bytes >= rise_bytes / 2);
-    if !is_spike || is_each_steps {
+    if !is_spike || StepPeak::is_each_steps(subject, space, rise_bytes) {
         return Vec::new();
     }
 

@@ -1,13 +1,9 @@
-//! Which of the things that were counted is the program's step.
+//! The program's steps, and where in one a moment falls.
 
 use gpumem_record::{Moment, Record, StepSource};
 
 use crate::blame::Frame;
-use crate::growth::MIN_REPEATS;
 use crate::site::Site;
-
-/// Something that happens once in this many repeats of another is not the step.
-const RARE: u64 = 50;
 
 /// Where a moment falls in the training loop.
 pub(crate) struct Position {
@@ -18,18 +14,7 @@ pub(crate) struct Position {
 }
 
 pub(crate) fn source(record: &Record) -> Option<StepSource> {
-    let [keras, gradients, calls, elements] = record.process.steps;
-    // Set-up may call a function or open a tape a few times, whatever the loop does.
-    let stands_beside = |own: u64, other: u64| {
-        own > 0 && own >= other / RARE && (own >= MIN_REPEATS as u64 || other <= MIN_REPEATS as u64)
-    };
-    match () {
-        _ if stands_beside(gradients, keras.max(calls)) => Some(StepSource::Gradient),
-        _ if keras > 0 && keras >= calls / 2 => Some(StepSource::Keras),
-        _ if stands_beside(calls, elements) => Some(StepSource::Function),
-        _ if elements > 0 => Some(StepSource::Iterator),
-        _ => None,
-    }
+    StepSource::choose(record.process.steps)
 }
 
 pub(crate) fn count(record: &Record) -> Option<u64> {

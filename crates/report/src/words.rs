@@ -95,13 +95,14 @@ pub(crate) fn fit(text: &str, columns: usize) -> String {
     text.chars().take_while(fits).chain(ELLIPSIS.chars()).collect()
 }
 
-/// Breaks text into lines at its spaces.
+/// Breaks text into lines at its spaces, but not between a figure and its unit.
 pub(crate) fn wrap(text: &str, columns: usize) -> Vec<String> {
-    let mut lines = Vec::<String>::new();
-    for word in text.split(' ') {
+    let (mut lines, words) = (Vec::<String>::new(), Vec::from_iter(text.split(' ')));
+    let pieces = words.chunk_by(|_, next| next.get(1..3) == Some("iB"));
+    for word in pieces.map(|piece| piece.join(" ")) {
         match lines.last_mut() {
             Some(line) if line.width() + word.width() < columns => *line += &format!(" {word}"),
-            _ => lines.push(word.into()),
+            _ => lines.push(word),
         }
     }
     lines
@@ -111,6 +112,18 @@ pub(crate) fn wrap(text: &str, columns: usize) -> Vec<String> {
 pub(crate) fn fit_end(name: &str, columns: usize) -> String {
     let reversed = |text: &str| text.chars().rev().collect::<String>();
     reversed(&fit(&reversed(name), columns))
+}
+
+/// Shortens an op's name to its end, or else to its layer and its last part.
+pub(crate) fn fit_op(name: &str, layer: Option<&str>, columns: usize) -> String {
+    let (end, last) = (fit_end(name, columns), name.rsplit('/').next().unwrap_or_default());
+    match layer.filter(|layer| !end.contains(&format!("{layer}/"))) {
+        Some(layer) => {
+            let layer = fit(layer, columns * 2 / 3);
+            format!("{layer}/{ELLIPSIS}/{}", fit(last, columns.saturating_sub(layer.width() + 5)))
+        }
+        None => end,
+    }
 }
 
 /// A path as one word of a shell command.
@@ -158,6 +171,13 @@ mod tests {
         assert_eq!(inert("a\x1b[2J\n\u{202e}é"), r"a\u{1b}[2J\n\u{202e}é");
         assert_eq!(fit("訓練訓練訓練", 8), "訓練...");
         assert_eq!(shell_word(Path::new("my runs/it's")), r"'my runs/it'\''s'");
+    }
+
+    #[test]
+    fn a_shortened_op_keeps_its_layer() {
+        let name = "gradient_tape/model/attention/query/einsum/Einsum_1";
+        assert_eq!(fit_op(name, Some("attention"), 30), "attention/.../Einsum_1");
+        assert_eq!(fit_op(name, Some("query"), 30), "...ntion/query/einsum/Einsum_1");
     }
 
     #[test]

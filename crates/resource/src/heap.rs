@@ -73,12 +73,18 @@ fn record(address: usize, bytes: usize, alignment: usize, weight: Weight, old: O
 #[inline]
 pub fn release(address: usize) {
     let Some(inside) = ReentrancyGuard::enter_cancellable() else { return };
-    if store_watch::is_watched(address) {
-        tracker::with(&ReentrancyGuard::again(), |tracker| tracker.release_watched(address, None));
-    }
+    note_if_watched(address, None);
     supervisor::poll(&inside, Context::Hook);
     if buffers::free_block(&inside, address as u64) {
         supervisor::start_service_if_safe(&inside);
+    }
+}
+
+/// A container that outgrows its block shows the line that stores into it.
+#[inline]
+fn note_if_watched(address: usize, new_bytes: Option<u64>) {
+    if store_watch::is_watched(address) {
+        tracker::with(&ReentrancyGuard::again(), |own| own.release_watched(address, new_bytes));
     }
 }
 
@@ -88,11 +94,7 @@ pub fn resize(old: usize, bytes: usize, call: impl FnOnce() -> usize) -> usize {
     if let Some(inside) = ReentrancyGuard::enter_cancellable() {
         // The thread may wait for a search. After the call, the block's owner would not point to it.
         supervisor::poll(&inside, Context::Hook);
-        if store_watch::is_watched(old) {
-            tracker::with(&ReentrancyGuard::again(), |tracker| {
-                tracker.release_watched(old, Some(bytes as u64))
-            });
-        }
+        note_if_watched(old, Some(bytes as u64));
     }
     let (charge, address) = (tracker::enter(|tracker| tracker.take_block(old)).flatten(), call());
     if address != 0 {

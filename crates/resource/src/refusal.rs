@@ -9,7 +9,7 @@ use gpumem_tracker::{self as tracker, AllocatorMarks, Request, supervisor};
 
 use crate::device_limit;
 use crate::limits::on_limit;
-use crate::pool::maintenance;
+use crate::pool::{self, maintenance};
 
 /// A request that was not served, or that passed a limit which only warns.
 #[derive(Clone, Copy)]
@@ -68,7 +68,6 @@ impl Refusal {
         let aborts = limit.is_some() && on_limit() == OnLimit::Abort;
         tracker::with_stack(inside, |tracker, stack| {
             let failure = tracker.failure(Request { space, kind, stack }, bytes);
-            let pool = tracker.accounts.usage(space).pool.filter(|_| self.is_pooled);
             let slabs = allocator.map(|own| tracker.slabs.map(own));
             let failure = Failure {
                 device_free_bytes,
@@ -76,7 +75,7 @@ impl Refusal {
                 map: slabs.or(pooled.map(|own| tracker.cuda.pool_map(&own))).unwrap_or_default(),
                 limit,
                 was_allowed,
-                pool,
+                pool: pool::state(space).filter(|_| self.is_pooled),
                 users_limit: self.users_limit,
                 ..failure
             };

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use gpumem_record::store::{self, Run};
 use gpumem_record::{Bound, Capacity, Gauge, Identity, Record, Space};
 use gpumem_report::Report;
-use gpumem_resource::device_limit;
+use gpumem_resource::{device_limit, pool};
 use gpumem_settings::ReportTo;
 use gpumem_sys::stack::Stack;
 use gpumem_sys::thread::ReentrancyGuard;
@@ -119,6 +119,7 @@ pub fn add_surroundings(inside: &ReentrancyGuard, record: &mut Record, config: &
     record.suppressions = config.suppressions.clone();
     for (&space, usage) in &mut record.spaces {
         usage.limit = device_limit::state(inside, space).or(usage.limit);
+        usage.pool = pool::state(space);
     }
     if config.settings.track_host {
         let host = record.spaces.entry(Space::Host).or_default();

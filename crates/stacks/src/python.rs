@@ -4,7 +4,7 @@ use gpumem_ledger::{KnownFrame, PythonStack};
 use gpumem_sys::cache::AddressCache;
 use gpumem_sys::python::{Frame, Interpreter};
 
-/// A library's frames by their place, and all by their fingerprint.
+/// Frames by their place, each with the check of its contents.
 static FRAMES: AddressCache<2048> = AddressCache::new();
 
 /// Walks this thread's frames without the ledger. `None` if one of them is new to the cache, or the
@@ -21,20 +21,21 @@ pub fn walk_cached(interpreter: &Interpreter, stack: &mut PythonStack) -> Option
 }
 
 /// `intern` is given the fingerprint of a frame that is not cached.
-#[inline]
+#[inline(always)]
 pub(crate) fn look_up(
     frame: &Frame,
     intern: impl FnOnce(u64) -> Option<KnownFrame>,
 ) -> Option<KnownFrame> {
-    let place = frame.place();
-    if let Some([word, _]) = place.and_then(|place| FRAMES.peek(place)) {
-        return Some(KnownFrame(word));
-    }
-    let fingerprint = frame.fingerprint();
-    let words = FRAMES.get(fingerprint, || Some([intern(fingerprint)?.0, 0]))?;
-    // Addresses are reused, so a place is trusted only for code that stays loaded.
-    if let Some(place) = place.filter(|_| KnownFrame(words[0]).is_librarys()) {
-        FRAMES.get(place, || Some(words));
-    }
-    Some(KnownFrame(words[0]))
+    // Addresses are reused, so a place alone is trusted only for code that stays loaded.
+    let is_current = |&[known, check]: &[u64; 2]| {
+        KnownFrame(known).is_librarys() && !frame.is_modules() || check == frame.check()
+    };
+    let cached = FRAMES.peek(frame.place()).filter(is_current);
+    cached.map(|[known, _]| KnownFrame(known)).or_else(|| learn(frame, intern))
+}
+
+#[cold]
+#[inline(never)]
+fn learn(frame: &Frame, intern: impl FnOnce(u64) -> Option<KnownFrame>) -> Option<KnownFrame> {
+    intern(frame.fingerprint()).inspect(|known| FRAMES.put(frame.place(), [known.0, frame.check()]))
 }

@@ -45,6 +45,12 @@ impl<const SETS: usize> AddressCache<SETS> {
         set.get(salt)
     }
 
+    /// The newer entry is looked at first, so it hides an older one of the same key.
+    pub fn put(&self, key: u64, words: [u64; 2]) {
+        let (set, salt) = self.set_of(key);
+        set.add(salt, || Some(words));
+    }
+
     #[inline(always)]
     fn set_of(&self, key: u64) -> (&Set, u64) {
         let spread = key.wrapping_mul(SPREAD);

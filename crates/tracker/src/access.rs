@@ -105,16 +105,10 @@ pub fn with_stack<T>(
     with(inside, |tracker| work(tracker, &stack))
 }
 
-/// [`with_stack`], for a device call, which may fall back on libgcc's unwinder.
+/// [`unwind`], for a device call, which may fall back on libgcc's unwinder.
 #[inline(always)]
-pub fn with_whole_stack<T>(
-    inside: &ReentrancyGuard,
-    work: impl FnOnce(&mut Tracker, &NativeStack) -> T,
-) -> Option<T> {
-    let mut stack = NativeStack::default();
-    unwind(inside, &mut stack)?;
-    stack.complete(describe);
-    with(inside, |tracker| work(tracker, &stack))
+pub(crate) fn unwind_whole(inside: &ReentrancyGuard, stack: &mut NativeStack) -> Option<()> {
+    unwind(inside, stack).map(|()| stack.complete(describe))
 }
 
 #[cold]

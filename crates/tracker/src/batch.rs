@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use gpumem_ledger::{PythonStack, StackRef, ThreadId, Weight};
+use gpumem_ledger::{PythonStack, Released, StackRef, ThreadId, Weight};
 use gpumem_record::{NativeFrame, PythonFrameId};
 use gpumem_stacks::Frameworks;
 
-use crate::Source;
 use crate::entries::{Op, Site};
+use crate::{DeviceBlock, ReleaseStep, Source};
 
 const MAX_EVENTS: usize = 256;
 const MAX_FRAMES: usize = 4096;
@@ -18,6 +18,7 @@ const RECENT_EVENTS: usize = 8;
 #[derive(Default)]
 pub struct Batch {
     pub events: Vec<Event>,
+    pub device_blocks: Vec<DeviceBlock>,
     native: Vec<NativeFrame>,
     python: Vec<PythonFrameId>,
     names: Vec<u8>,
@@ -35,6 +36,9 @@ pub enum Action {
     Add(Source, Weight, PackedSite),
     FreeBlock,
     FreeTensor,
+    /// With the place of its block in [`Batch::device_blocks`].
+    AddDevice(usize, PackedSite),
+    ReleaseDevice(ThreadId, Released, ReleaseStep),
 }
 
 /// A [`Site`], as ranges of a batch's lists.
@@ -60,11 +64,13 @@ pub struct Capture<'a> {
     pub python: &'a PythonStack,
     pub frameworks: Frameworks,
     pub may_be_tensor: bool,
+    pub clock_ns: u64,
 }
 
 impl Batch {
     pub const EMPTY: Self = Self {
         events: Vec::new(),
+        device_blocks: Vec::new(),
         native: Vec::new(),
         python: Vec::new(),
         names: Vec::new(),
@@ -79,6 +85,7 @@ impl Batch {
     #[inline]
     pub fn clear(&mut self) {
         self.events.clear();
+        self.device_blocks.clear();
         self.native.clear();
         self.python.clear();
         self.names.clear();
@@ -107,7 +114,7 @@ impl Batch {
         let python = capture.python.to_ref();
         PackedSite {
             thread: ThreadId(gpumem_sys::thread::current().id()),
-            clock_ns: gpumem_sys::kernel::clock_ns(),
+            clock_ns: capture.clock_ns,
             native: append(&mut self.native, capture.native),
             python: append(&mut self.python, python.python),
             user_line: capture.python.user_line(),
@@ -135,6 +142,8 @@ impl Batch {
 
 #[inline]
 fn append<T: Copy>(list: &mut Vec<T>, items: &[T]) -> Range<usize> {
-    list.extend_from_slice(items);
+    if !items.is_empty() {
+        list.extend_from_slice(items);
+    }
     list.len() - items.len()..list.len()
 }

@@ -1,6 +1,6 @@
 //! Keeps the charges of heap blocks and carved tensors until their addresses are released.
 
-use gpumem_ledger::{Allocator, Charge, Residency, Weight};
+use gpumem_ledger::{Allocator, Carving, Charge, Residency, Weight};
 use gpumem_record::{Kind, NativeFrame, Space};
 use gpumem_sys::filter;
 
@@ -18,7 +18,7 @@ pub enum Source {
     Heap {
         is_aligned: bool,
     },
-    Slab(Allocator),
+    Slab(Allocator, Carving),
 }
 
 impl Source {
@@ -37,9 +37,10 @@ impl Tracker {
                 let charge = self.charge_at(site, Space::Host, kind, weight, None);
                 self.list_block(address as usize, charge);
             }
-            Source::Slab(allocator) => {
+            Source::Slab(allocator, carving) => {
                 let Some(space) = self.slabs.space_of(allocator) else { return };
                 let charge = self.charge_at(site, space, Kind::Carved, weight, None);
+                self.accounts.place(space, &charge, address, carving);
                 if space == Space::Host {
                     self.note_sample(&charge);
                 }

@@ -1,5 +1,5 @@
-//! Each thread's buffer of events. While the service thread runs, a hook notes a heap block or a
-//! carved tensor there and returns. Whoever next takes the tracker's lock enters them all, in order.
+//! Each thread's buffer of events. While the service thread runs, a hook notes an allocation or a
+//! release there and returns. Whoever next takes the tracker's lock enters them all, in order.
 //!
 //! An event goes straight to the tracker if there is no service thread, or if it needs something
 //! that only the tracker knows, such as the id of a Python frame that is new.
@@ -10,19 +10,22 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use arrayvec::ArrayVec;
-use gpumem_ledger::{PythonStack, Weight};
+use gpumem_ledger::{BlockKey, Placement, PythonStack, Released, ThreadId, Weight};
 use gpumem_stacks::{Calls, NativeStack, python};
 use gpumem_sys::fork::Child;
 use gpumem_sys::lock::{Guard, Lock};
 use gpumem_sys::python::Interpreter;
 use gpumem_sys::thread::ReentrancyGuard;
-use gpumem_sys::{cache, filter};
+use gpumem_sys::{cache, filter, kernel};
 
-use crate::batch::{Action, Batch, Capture, Event};
-use crate::{Source, Tracker, config};
+use crate::batch::{Action, Batch, Capture, Event, PackedSite};
+use crate::{AllocatorMarks, DeviceBlock, ReleaseStep, Source, Tracker, config};
 
 /// Threads beyond these share.
 const COUNT: usize = u64::BITS as usize;
+
+/// Blocks that count as less come by the million when every call is recorded, so they read a cheaper clock.
+const SMALL_BYTES: u64 = 1024;
 
 static BUFFERS: [Lock<Buffer>; COUNT] = [const { Lock::new(Buffer::EMPTY) }; COUNT];
 static THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -55,6 +58,24 @@ gpumem_sys::thread_state! {
 
 impl Buffer {
     const EMPTY: Self = Self { batch: Batch::EMPTY, interpreter: None, generation: 0, walk: None };
+
+    /// Copies what this thread is doing into the batch. `None` if that needs the tracker.
+    #[inline(always)]
+    fn capture(
+        &mut self,
+        stack: &NativeStack,
+        may_be_tensor: bool,
+        clock_ns: u64,
+    ) -> Option<PackedSite> {
+        let python = self.walk.get_or_insert_default();
+        python.clear();
+        self.interpreter.map_or(Some(()), |own| python::walk_cached(&own, python))?;
+        if !python.to_ref().runs_python() {
+            set_own_bit(&MAY_BORROW);
+        }
+        let (native, frameworks) = (stack.frames(), config::get()?.frameworks);
+        Some(self.batch.pack(Capture { native, python, frameworks, may_be_tensor, clock_ns }))
+    }
 }
 
 /// Whether there is a service thread, which drains the buffers within a tick.
@@ -87,28 +108,55 @@ pub(crate) fn depend_on(calls: &Calls) -> bool {
 #[inline(always)]
 pub fn add(inside: &ReentrancyGuard, address: u64, source: Source, weight: Weight) -> bool {
     let mut stack = NativeStack::default();
-    let Some(config) = crate::unwind(inside, &mut stack).and(config::get()) else { return false };
+    if crate::unwind(inside, &mut stack).is_none() {
+        return false;
+    }
     if let Source::Heap { .. } = source {
         filter::add(address as usize);
     }
-
-    let describe = |Buffer { batch, interpreter, walk, .. }: &mut Buffer| {
-        let walk = walk.get_or_insert_default();
-        walk.clear();
-        interpreter.map_or(Some(()), |own| python::walk_cached(&own, walk))?;
-        if !walk.to_ref().runs_python() {
-            set_own_bit(&MAY_BORROW);
-        }
-        let (native, may_be_tensor) = (stack.frames(), source.may_be_tensor());
-        let capture =
-            Capture { native, python: walk, frameworks: config.frameworks, may_be_tensor };
-        Some(Action::Add(source, weight, batch.pack(capture)))
+    let describe = |buffer: &mut Buffer| {
+        let clock_ns = match weight.bytes {
+            ..SMALL_BYTES => kernel::coarse_clock_ns(),
+            _ => kernel::clock_ns(),
+        };
+        Some(Action::Add(source, weight, buffer.capture(&stack, source.may_be_tensor(), clock_ns)?))
     };
     note_or_enter(inside, address, describe, |tracker| {
         tracker.at_own_site(&stack, source.may_be_tensor(), |tracker, site| {
             tracker.add_sample(address, source, weight, site)
         })
     })
+}
+
+/// Notes a block from the driver or the pool. A slab is entered at once, for its allocator to ask about.
+#[inline(always)]
+pub fn add_device_block(inside: &ReentrancyGuard, block: DeviceBlock) {
+    let (mut stack, may_be_tensor) = (NativeStack::default(), block.kind.is_tensor());
+    if crate::access::unwind_whole(inside, &mut stack).is_none() {
+        return;
+    }
+    let describe = |buffer: &mut Buffer| {
+        AllocatorMarks::slab_owner().is_none().then_some(())?;
+        let site = buffer.capture(&stack, may_be_tensor, kernel::clock_ns())?;
+        buffer.batch.device_blocks.push(block);
+        Some(Action::AddDevice(buffer.batch.device_blocks.len() - 1, site))
+    };
+    note_or_enter(inside, 0, describe, |tracker| {
+        tracker.note_slab(block.space, block.kind);
+        tracker.at_own_site(&stack, may_be_tensor, |tracker, site| {
+            tracker.add_device_block(block, site)
+        });
+        if let Placement::Block(BlockKey::Address(address), _) = block.placement {
+            tracker.add_slab_range(address.0, block.bytes);
+        }
+    });
+}
+
+#[inline(always)]
+pub fn release_device(inside: &ReentrancyGuard, released: Released, step: ReleaseStep) {
+    let thread = ThreadId(inside.thread.id());
+    let describe = |_: &mut Buffer| Some(Action::ReleaseDevice(thread, released, step));
+    note_or_enter(inside, 0, describe, |tracker| tracker.release_device(thread, released, step));
 }
 
 /// Notes that a heap block is about to be freed. Once the allocator has it, another thread may be
@@ -210,6 +258,12 @@ impl Tracker {
                 }
                 Action::FreeBlock => self.free_block(*address),
                 Action::FreeTensor => self.free_tensor(*address),
+                Action::AddDevice(index, site) => {
+                    self.add_device_block(batch.device_blocks[*index], &batch.unpack(site))
+                }
+                &Action::ReleaseDevice(thread, released, step) => {
+                    self.release_device(thread, released, step)
+                }
             }
         }
         drop(rests);

@@ -3,6 +3,7 @@
 use gpumem_ledger::{Accounts, Charge, StackRef, ThreadId, Weight};
 use gpumem_record::{Caller, Failure, Kind, NativeFrame, Space, Tags, Tape, Tensor};
 use gpumem_stacks::NativeStack;
+use gpumem_sys::kernel;
 
 use crate::batch::Capture;
 use crate::{AllocatorMarks, Tracker, supervisor};
@@ -36,10 +37,11 @@ pub(crate) struct Op<'a> {
 }
 
 impl Site<'_> {
-    /// The tensor that the op is allocating, if that could take `bytes`.
-    fn tensor(&self, bytes: u64) -> Option<Tensor> {
+    /// The type and shape of the tensor that the op is allocating, if that could take `bytes`.
+    #[inline]
+    fn tensor(&self, bytes: u64) -> Option<(u32, &[u64])> {
         let Op { dtype, shape, .. } = self.op?;
-        Some(Tensor { bytes, dtype: dtype?, shape: shape.into() }).filter(Tensor::is_plausible)
+        Some((dtype?, shape)).filter(|&(dtype, shape)| Tensor::could_take(bytes, dtype, shape))
     }
 }
 
@@ -47,13 +49,17 @@ impl Tracker {
     /// Charges an allocation to this thread's callsite, in place of `old` if there is one.
     pub fn charge(&mut self, request: Request, weight: Weight, old: Option<Charge>) -> Charge {
         let Request { space, kind, stack } = request;
+        self.note_slab(space, kind);
+        self.at_own_site(stack, kind.is_tensor(), |tracker, site| {
+            tracker.charge_at(site, space, kind, weight, old)
+        })
+    }
+
+    pub(crate) fn note_slab(&mut self, space: Space, kind: Kind) {
         if let Some(owner) = AllocatorMarks::slab_owner().filter(|_| kind == Kind::Slab) {
             self.slabs.set_space(owner, space);
             AllocatorMarks::current().took_slab.set(true);
         }
-        self.at_own_site(stack, kind.is_tensor(), |tracker, site| {
-            tracker.charge_at(site, space, kind, weight, old)
-        })
     }
 
     /// Notes where a slab lies, if this thread is taking one.
@@ -74,7 +80,9 @@ impl Tracker {
             let failure = tracker.at_callsite(site, kind, |accounts, stack| {
                 accounts.failure(space, stack, bytes, now_ns)
             });
-            Failure { tensor: site.tensor(bytes), ..failure }
+            let tensor =
+                |(dtype, shape): (u32, &[u64])| Tensor { bytes, dtype, shape: shape.into() };
+            Failure { tensor: site.tensor(bytes).map(tensor), ..failure }
         })
     }
 
@@ -89,7 +97,13 @@ impl Tracker {
         let ((batch, python), frameworks) = (&mut *scratch, self.membership.config.frameworks);
         self.modules.walk_own(stack.frames(), python);
         batch.clear();
-        let packed = batch.pack(Capture { native: &[], python, frameworks, may_be_tensor });
+        let packed = batch.pack(Capture {
+            native: &[],
+            python,
+            frameworks,
+            may_be_tensor,
+            clock_ns: kernel::clock_ns(),
+        });
         let result = work(self, &Site { native: stack.frames(), ..batch.unpack(&packed) });
         self.scratch = Some(scratch);
         result
@@ -112,8 +126,10 @@ impl Tracker {
             (accounts.replace(old, space, stack, weight, now_ns), stack.warm_up)
         });
         (self.is_warming_up, self.charged_ns) = (is_warm_up, now_ns);
-        if kind.is_tensor() {
-            self.accounts.note_tensor(&charge, || site.tensor(bytes));
+        if kind.is_tensor()
+            && let Some((dtype, shape)) = site.tensor(bytes)
+        {
+            self.accounts.note_tensor(&charge, dtype, shape);
         }
         self.failures.served(&self.accounts, space, site.thread, charge.callsite, bytes);
         if self.may_search() {

@@ -6,6 +6,7 @@ mod batch;
 mod blocks;
 pub mod buffers;
 pub mod config;
+mod devices;
 mod entries;
 pub mod family;
 mod marks;
@@ -16,9 +17,10 @@ mod tracker;
 
 pub use access::{
     enter, is_stopped, start, start_in_child, stop, try_briefly, unwind, with,
-    with_even_if_exhausted, with_stack, with_whole_stack,
+    with_even_if_exhausted, with_stack,
 };
 pub use blocks::Source;
+pub use devices::{DeviceBlock, ReleaseStep};
 pub use entries::Request;
 pub use marks::AllocatorMarks;
 pub use tracker::Tracker;

@@ -4,8 +4,9 @@ use std::cell::Cell;
 use std::time::SystemTime;
 
 use gpumem_ledger::{
-    Accounts, Charge, Churn, CudaBlocks, Definitions, Failures, HeapBlocks, Labels, LiveBlocks,
-    Map, Mappings, Plans, PythonStack, Residency, SearchSchedule, Searches, Slabs, Stages,
+    Accounts, Charge, Churn, CudaBlocks, Definitions, Failures, HeapBlocks, Labels, Layers,
+    LiveBlocks, Map, Mappings, Plans, PythonStack, Released, Residency, SearchSchedule, Searches,
+    Slabs, Stages, Taken, ThreadId,
 };
 use gpumem_packages::Packages;
 use gpumem_record::{Coverage, NoSearch, Process, PythonFrameId, Rank, Record, Space};
@@ -46,6 +47,7 @@ pub struct Tracker {
     pub original_lines: Map<PythonFrameId, Option<PythonFrameId>>,
     pub stages: Stages,
     pub plans: Plans,
+    pub layers: Layers,
     pub failures: Failures,
     pub searches: Searches,
     pub search_schedule: SearchSchedule,
@@ -57,6 +59,8 @@ pub struct Tracker {
     /// From these live bytes on, the service thread is wanted even while nothing changes.
     pub serve_from_bytes: u64,
     pub(crate) heap: HeapBlocks,
+    /// The releases that the driver is working on.
+    pub(crate) releases: Vec<(ThreadId, Released, Option<Taken<Charge>>)>,
     pub(crate) churn: Option<Churn<'static>>,
     pub(crate) spare_batches: Vec<Batch>,
     pub(crate) scratch: Option<Box<(Batch, PythonStack)>>,
@@ -78,6 +82,7 @@ impl Tracker {
             mappings: Mappings::default(),
             residency: Residency::default(),
             cuda: CudaBlocks::default(),
+            releases: Vec::new(),
             modules: Modules::new(config.frameworks, packages, &config.start_folder),
             coverage: Coverage {
                 host_tracked: settings.track_host,
@@ -97,6 +102,7 @@ impl Tracker {
             original_lines: Map::default(),
             stages: Stages::default(),
             plans: Plans::default(),
+            layers: Layers::default(),
             failures: Failures::default(),
             searches: Searches::default(),
             search_schedule: SearchSchedule::default(),
@@ -223,6 +229,8 @@ impl Tracker {
         self.definitions.export(&mut record);
         self.stages.export(&mut record);
         self.plans.export(&mut record);
+        self.slabs.export(&mut record);
+        self.layers.export(&mut record);
         self.modules.export(&mut record, self.calls.any_made);
         if own_heap::is_exhausted() {
             record

@@ -41,6 +41,12 @@ impl Job {
 
     /// A script of this repository, run with the packages of a TensorFlow environment.
     pub fn tensorflow(version: &str, script: &str) -> Self {
+        let job = Self::new(python_with(&format!("tf-{version}"))).arg(source(script));
+        job.with_xla_of(version)
+    }
+
+    /// Quietens TensorFlow, and lets its XLA run on the simulator.
+    pub fn with_xla_of(self, version: &str) -> Self {
         let python = python_with(&format!("tf-{version}"));
         let packages = fs::read_dir(python.ancestors().nth(2).unwrap().join("lib"))
             .unwrap()
@@ -48,7 +54,7 @@ impl Job {
             .unwrap()
             .unwrap();
         let compiler = packages.path().join("site-packages/nvidia/cuda_nvcc");
-        let job = Self::new(python).arg(source(script)).env("TF_CPP_MIN_LOG_LEVEL", "3");
+        let job = self.env("TF_CPP_MIN_LOG_LEVEL", "3");
         if !compiler.exists() {
             return job;
         }

@@ -25,7 +25,18 @@ pub struct Arguments {
 }
 
 /// The variables that were given as flags.
-struct Variables(Vec<(&'static str, OsString)>);
+pub struct Variables(Vec<(&'static str, OsString)>);
+
+impl Variables {
+    pub fn pairs(&self) -> impl Iterator<Item = (OsString, OsString)> {
+        self.0.iter().map(|(name, value)| (name.into(), value.clone()))
+    }
+
+    /// What they make of the settings in the environment.
+    pub fn settings(&self) -> Result<Settings> {
+        Ok(Settings::read(BTreeMap::from_iter(env::vars_os().chain(self.pairs())))?)
+    }
+}
 
 impl clap::Args for Variables {
     fn augment_args(command: clap::Command) -> clap::Command {
@@ -56,12 +67,11 @@ impl FromArgMatches for Variables {
     }
 }
 
-pub fn run(Arguments { variables: Variables(variables), command }: Arguments) -> Result<ExitCode> {
-    let flags = variables.iter().map(|(name, value)| (name.into(), value.clone()));
-    let settings = Settings::read(env::vars_os().chain(flags).collect::<BTreeMap<OsString, _>>())?;
+pub fn run(Arguments { variables, command }: Arguments) -> Result<ExitCode> {
+    let settings = variables.settings()?;
     let preload = crate::library::preload()?;
     let (name, mut program) = (&command[0], Command::new(&command[0]));
-    program.args(&command[1..]).envs(variables).env("LD_PRELOAD", preload);
+    program.args(&command[1..]).envs(variables.pairs()).env("LD_PRELOAD", preload);
     // The count rises a little before the victim is gone, so the last few readings are kept.
     let (started, mut oom_kills) = (SystemTime::now(), [postmortem::oom_kills(); 20]);
     let tick = || {

@@ -8,8 +8,10 @@ use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{mem, thread};
+
+use crate::signals::{self, all_but, set_mask, set_of};
 
 /// The name under which this program runs as a [`Witness`]. It must not match `pkill gpumem`.
 pub const WITNESS_NAME: &str = "signal-witness";
@@ -87,7 +89,7 @@ pub fn testify() -> io::Result<()> {
     loop {
         let question = questions.recv_timeout(TICK);
         // One that came to the witness alone must not answer for a later one.
-        while let Some((signal, _)) = take_signal(&all, Duration::ZERO) {
+        while let Some((signal, _)) = signals::take(&all, Duration::ZERO) {
             had.insert(signal, Instant::now());
         }
         let signal = match question {
@@ -96,7 +98,7 @@ pub fn testify() -> io::Result<()> {
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         };
         let has_had = had.remove(&signal).is_some_and(|at| at.elapsed() < TICK)
-            || take_signal(&only(signal), SPREAD).is_some();
+            || signals::take(&set_of(&[signal]), SPREAD).is_some();
         io::stdout().write_all(&[has_had.into()])?;
         io::stdout().flush()?;
     }
@@ -104,29 +106,24 @@ pub fn testify() -> io::Result<()> {
 
 /// Runs a program to its end, and calls `tick` from time to time meanwhile.
 pub fn run(command: &mut Command, mut tick: impl FnMut()) -> io::Result<(u32, ExitStatus)> {
-    let (relayed, parent) = (all_but(&NOT_RELAYED), std::process::id());
+    let relayed = all_but(&NOT_RELAYED);
     let mask = set_mask(libc::SIG_BLOCK, &relayed);
     // SAFETY: no handler is involved. The closure makes only calls that are safe after fork.
     unsafe {
         let on_child = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
         command.pre_exec(move || {
-            // SIGKILL cannot be passed on in any other way.
-            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-            if libc::getppid() as u32 != parent {
-                libc::raise(libc::SIGKILL);
-            }
             libc::signal(libc::SIGCHLD, on_child);
             libc::signal(libc::SIGPIPE, ON_BROKEN_PIPE.load(Relaxed));
-            set_mask(libc::SIG_SETMASK, &mask);
             Ok(())
         });
     }
+    signals::tie_to_parent(command, mask);
     // The program is to be the newest process, for `pkill -n`.
     let mut witness = Witness::start(command);
     let mut child = command.spawn()?;
     loop {
         if let Some((signal, sender)) =
-            take_signal(&relayed, TICK).filter(|own| own.0 != libc::SIGCHLD)
+            signals::take(&relayed, TICK).filter(|own| own.0 != libc::SIGCHLD)
         {
             let was_for_all = witness.as_mut().and_then(|own| own.has_had(signal)) == Some(true);
             pass_on(signal, sender, child.id() as i32, was_for_all);
@@ -156,45 +153,6 @@ pub fn imitate(status: ExitStatus) -> ExitCode {
     let Some(signal) = status.signal() else {
         return ExitCode::from(status.code().unwrap_or(1) as u8);
     };
-    // SAFETY: these take no pointer. A core of this process would only overwrite the program's.
-    unsafe {
-        libc::prctl(libc::PR_SET_DUMPABLE, 0);
-        libc::signal(signal, libc::SIG_DFL);
-        set_mask(libc::SIG_UNBLOCK, &only(signal));
-        libc::raise(signal);
-    }
+    signals::die_of(signal);
     ExitCode::from(128 + signal as u8)
-}
-
-fn all_but(signals: &[c_int]) -> libc::sigset_t {
-    // SAFETY: all zeros is a valid set.
-    unsafe {
-        let mut set = mem::zeroed();
-        libc::sigfillset(&mut set);
-        signals.iter().for_each(|&signal| _ = libc::sigdelset(&mut set, signal));
-        set
-    }
-}
-
-fn only(signal: c_int) -> libc::sigset_t {
-    all_but(&Vec::from_iter((1..=libc::SIGRTMAX()).filter(|&other| other != signal)))
-}
-
-/// Returns the mask that was.
-fn set_mask(how: c_int, set: &libc::sigset_t) -> libc::sigset_t {
-    let mut old = *set;
-    // SAFETY: both sets are valid.
-    unsafe { libc::sigprocmask(how, set, &mut old) };
-    old
-}
-
-/// The signal, and the process that sent it.
-fn take_signal(set: &libc::sigset_t, patience: Duration) -> Option<(c_int, i32)> {
-    let time = libc::timespec { tv_sec: 0, tv_nsec: patience.subsec_nanos().into() };
-    // SAFETY: the set and the time are valid, and all zeros is a valid description of a signal.
-    unsafe {
-        let mut about: libc::siginfo_t = mem::zeroed();
-        let signal = libc::sigtimedwait(set, &mut about, &time);
-        (signal > 0).then(|| (signal, about.si_pid()))
-    }
 }

@@ -3,6 +3,7 @@
 
 mod chart;
 mod flame;
+mod step;
 
 use gpumem_report::view::{FailureMap, Metric};
 use gpumem_report::{Report, Row, inert, space_name};
@@ -29,6 +30,7 @@ pub fn html(report: &Report) -> String {
 <style>{style}</style>
 <body class="{verdict}">
 {summary}
+{steps}
 {sections}
 <script id="data" type="application/json">{data}</script>
 <script>{script}</script>
@@ -37,6 +39,8 @@ pub fn html(report: &Report) -> String {
         name = text(name),
         style = include_str!("page.css"),
         summary = summary(report),
+        steps =
+            String::from_iter(report.step_figures().iter().take(MAX_TIMELINES).map(step::section)),
         sections = include_str!("sections.html"),
         script = include_str!("page.js"),
     )

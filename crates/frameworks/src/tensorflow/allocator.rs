@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use gpumem_ledger::{Allocator, Weight};
+use gpumem_ledger::{Allocator, Carving, Weight};
 use gpumem_record::{Gauge, Kind, Space};
 use gpumem_resource::{Refusal, host_limit, warning};
 use gpumem_sys::thread::ReentrancyGuard;
@@ -49,14 +49,15 @@ pub fn carve(allocator: &impl SlabAllocator, bytes: usize, is_needed: bool) -> u
     if address == 0 {
         return 0;
     }
-    let bytes = allocator.size_of(address).unwrap_or(bytes);
+    let (wanted_bytes, bytes) = (bytes, allocator.size_of(address).unwrap_or(bytes));
     if host_limit::is_on()
         && !host_limit::slabs::admit_tensor(address, bytes)
         && allocator.release(address).is_some()
     {
         return 0;
     }
-    offer(id, address, bytes);
+    let padding_bytes = bytes.saturating_sub(wanted_bytes).try_into().unwrap_or(0);
+    offer(id, address, bytes, Carving { padding_bytes, is_optional: !is_needed });
     address
 }
 
@@ -86,25 +87,25 @@ pub fn allocate_tensor(bytes: usize, original: impl FnOnce() -> usize) -> usize 
 
 /// The host's tensors are thinned as its heap blocks are, unless there is a limit to explain.
 #[inline]
-fn offer(allocator: Allocator, address: usize, bytes: usize) {
+fn offer(allocator: Allocator, address: usize, bytes: usize, carving: Carving) {
     let thins = allocator.0 == HOST_ALLOCATOR.load(Relaxed) && !host_limit::is_on();
     let stride_bytes = if thins { STRIDES.of(bytes as u64) } else { 0 };
     if let Some(weight) = sampling::sample(bytes, 0, stride_bytes) {
-        add(allocator, address, weight);
+        add(allocator, address, weight, carving);
     } else if !HAS_THINNED.load(Relaxed) {
         HAS_THINNED.store(true, Relaxed);
     }
 }
 
 #[inline(never)]
-fn add(allocator: Allocator, address: usize, weight: Weight) {
+fn add(allocator: Allocator, address: usize, weight: Weight, carving: Carving) {
     let Some(inside) = ReentrancyGuard::enter_cancellable() else { return };
     if let Some(inside) = warning::is_on().then(ReentrancyGuard::again)
         && let Some(space) = space_of(&inside, allocator)
     {
         warning::check(&inside, space, Kind::Carved, weight.block_bytes());
     }
-    buffers::add(&inside, address as u64, Source::Slab(allocator), weight);
+    buffers::add(&inside, address as u64, Source::Slab(allocator, carving), weight);
     supervisor::poll(&inside, Context::Hook);
 }
 

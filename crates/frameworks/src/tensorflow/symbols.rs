@@ -42,6 +42,8 @@ pub enum Role {
     TakeGradient,
     /// `(op, attribute, text, length)`
     SetText,
+    /// `(op, attribute, sides, rank, status)`
+    SetShape,
     /// `(result, module, buffers, ...)`: XLA has planned a module's memory.
     DumpPlan,
 }
@@ -98,6 +100,7 @@ macro_rules! with_tensorflow_hooks {
             TF_GraphToFunctionWithControlOutputs (GraphToFunction)
             TF_SessionRun (SessionRun)
             TFE_OpSetAttrString (SetText)
+            TFE_OpSetAttrShape (SetShape)
             _ZN3xla22DumpHloModuleIfEnabledB5cxx11ERKNS_9HloModuleERKNS_16BufferAssignmentESt17basic_string_viewIcSt11char_traitsIcEE (DumpPlan)
             _Z17TFE_Py_TapeSetNewP7_objectS0_ (OpenTape)
             _Z17TFE_Py_TapeSetAddP7_object (ReopenTape)

@@ -5,45 +5,13 @@ use std::collections::BTreeSet;
 use std::iter::successors;
 
 use gpumem_ledger::Map;
+use gpumem_peak::{Buffer, Scaling, Step, forward_name, outer_scope};
 use gpumem_record::Category;
 
 use super::proto::{Allocation, FREE, Hlo, Instruction, SHARE, Shape};
 
-/// The scopes that gradient ops are put in.
-const GRADIENT_SCOPES: [&str; 2] = ["gradient_tape/", "gradients/"];
 /// How far back a name is looked for.
 const MAX_UNNAMED: usize = 8;
-
-pub struct Program<'a> {
-    pub block_bytes: u64,
-    pub result_bytes: u64,
-    pub batch: Option<u64>,
-    pub has_gradients: bool,
-    pub parameters: Vec<(Category, u64)>,
-    /// In the order of their births.
-    pub buffers: Vec<Buffer<'a>>,
-}
-
-pub struct Buffer<'a> {
-    pub instruction: &'a Instruction,
-    pub op_name: &'a str,
-    pub shape: &'a Shape,
-    pub bytes: u64,
-    pub category: Category,
-    pub scaling: Scaling,
-    /// Places in the trace. A buffer dies when another is born in its place.
-    pub born: usize,
-    pub died: usize,
-}
-
-/// How a buffer's size follows the batch.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Scaling {
-    Fixed,
-    InProportion,
-    /// The plan does not show which, as for a gradient that is as large as some weight.
-    Either,
-}
 
 /// The instructions of the entry computation, by what they lie between.
 struct Flow<'a> {
@@ -55,108 +23,111 @@ struct Flow<'a> {
     weight_sizes: BTreeSet<u64>,
 }
 
-/// The name of the forward op, if this is part of a gradient.
-pub fn forward_name(op_name: &str) -> Option<&str> {
-    GRADIENT_SCOPES.iter().find_map(|scope| Some(op_name.split_once(scope)?.1))
-}
+pub fn step(proto: &Hlo) -> Option<Step<'_>> {
+    let (module, assignment) = (&proto.module, &proto.assignment);
+    let entry = &module.computations.iter().find(|own| own.id == module.entry_id)?.instructions;
+    let temporaries = assignment
+        .allocations
+        .iter()
+        .filter(|own| !(own.is_parameter || own.is_result || own.is_constant));
+    let block = temporaries.max_by_key(|own| own.bytes)?;
+    let results = assignment.allocations.iter().filter(|own| own.is_result && !own.is_parameter);
 
-fn outer_scope(op_name: &str) -> &str {
-    op_name.split('/').next().unwrap_or_default()
-}
-
-impl<'a> Program<'a> {
-    pub fn new(proto: &'a Hlo) -> Option<Self> {
-        let (module, assignment) = (&proto.module, &proto.assignment);
-        let entry = &module.computations.iter().find(|own| own.id == module.entry_id)?.instructions;
-        let temporaries = assignment
-            .allocations
-            .iter()
-            .filter(|own| !(own.is_parameter || own.is_result || own.is_constant));
-        let block = temporaries.max_by_key(|own| own.bytes)?;
-        let results =
-            assignment.allocations.iter().filter(|own| own.is_result && !own.is_parameter);
-
-        let mut parameters = Vec::from_iter(
-            entry.iter().filter(|own| own.opcode == "parameter").filter_map(|own| {
-                let is_it = |found: &&_| is_allocation_of(found, own);
-                Some((own, assignment.allocations.iter().find(is_it)?))
-            }),
-        );
-        parameters.sort_by_key(|(own, _)| own.parameter_number);
-        // A function's arguments come before its variables, and are not updated.
-        let first_side = |own: &Instruction| own.shape.sides.first().copied();
-        let batch = parameters
-            .first()
-            .filter(|(_, own)| !own.is_result)
-            .and_then(|(own, _)| first_side(own));
-        let inputs = parameters.iter().take_while(|(own, place)| {
-            batch.is_some()
-                && !place.is_result
-                && first_side(own).is_none_or(|side| Some(side) == batch)
-        });
-        let inputs = BTreeSet::from_iter(inputs.map(|(own, _)| own.id));
-
-        let all = Map::from_iter(
-            module.computations.iter().flat_map(|own| &own.instructions).map(|own| (own.id, own)),
-        );
-        let mut flow = Flow::new(entry, all.values().copied(), inputs.clone());
-        let parameters = Vec::from_iter(parameters.into_iter().map(|(own, place)| {
-            let category = match () {
-                _ if inputs.contains(&own.id) => Category::Inputs,
-                _ if place.is_result && !flow.is_models(own) => Category::Optimizer,
-                _ => Category::Weights,
-            };
-            flow.weight_sizes.extend((category == Category::Weights).then(|| own.shape.elements()));
-            (category, place.bytes)
+    let mut parameters =
+        Vec::from_iter(entry.iter().filter(|own| own.opcode == "parameter").filter_map(|own| {
+            let is_it = |found: &&_| is_allocation_of(found, own);
+            Some((own, assignment.allocations.iter().find(is_it)?))
         }));
+    parameters.sort_by_key(|(own, _)| own.parameter_number);
+    // A function's arguments come before its variables, and are not updated.
+    let first_side = |own: &Instruction| own.shape.sides.first().copied();
+    let batch =
+        parameters.first().filter(|(_, own)| !own.is_result).and_then(|(own, _)| first_side(own));
+    let inputs = parameters.iter().take_while(|(own, place)| {
+        batch.is_some()
+            && !place.is_result
+            && first_side(own).is_none_or(|side| Some(side) == batch)
+    });
+    let inputs = BTreeSet::from_iter(inputs.map(|(own, _)| own.id));
 
-        // A trace names its allocation by a number from before the allocations were merged.
-        let in_block = BTreeSet::from_iter(block.assigned.iter().map(|own| own.buffer_id));
-        let traces = assignment.traces.iter().filter(|own| {
-            own.events.first().is_some_and(|event| in_block.contains(&event.buffer_id))
-        });
-        let trace = traces.max_by_key(|own| own.events.len())?;
-        let logical = Map::from_iter(assignment.buffers.iter().map(|own| (own.id, own)));
-        let (mut buffers, mut live) = (Vec::<Buffer>::new(), Map::<u64, usize>::default());
-        for (now, event) in trace.events.iter().enumerate() {
-            let ended = if event.kind == FREE {
-                Some(event.buffer_id)
-            } else {
-                (event.kind == SHARE).then_some(event.shared_with)
-            };
-            if let Some(index) = ended.and_then(|id| live.remove(&id)) {
-                buffers[index].died = now;
+    let all = Map::from_iter(
+        module.computations.iter().flat_map(|own| &own.instructions).map(|own| (own.id, own)),
+    );
+    let mut flow = Flow::new(entry, all.values().copied(), inputs.clone());
+    let parameters = Vec::from_iter(parameters.into_iter().map(|(own, place)| {
+        let category = match () {
+            _ if inputs.contains(&own.id) => Category::Inputs,
+            _ if place.is_result && !flow.is_models(own) => Category::Optimizer,
+            _ => Category::Weights,
+        };
+        flow.weight_sizes.extend((category == Category::Weights).then(|| own.shape.elements()));
+        (category, place.bytes)
+    }));
+
+    // A trace names its allocation by a number from before the allocations were merged.
+    let offsets = Map::from_iter(block.assigned.iter().map(|own| (own.buffer_id, own.offset)));
+    let traces = assignment.traces.iter().filter(|own| {
+        own.events.first().is_some_and(|event| offsets.contains_key(&event.buffer_id))
+    });
+    let trace = traces.max_by_key(|own| own.events.len())?;
+    let logical = Map::from_iter(assignment.buffers.iter().map(|own| (own.id, own)));
+    // A loop's values share one place under several ids. The newest stands for all, until the last is freed.
+    let (mut buffers, mut live) =
+        (Vec::<Buffer>::new(), Map::<u64, (usize, BTreeSet<u64>)>::default());
+    let mut originals = Map::<_, usize>::default();
+    for (now, event) in trace.events.iter().enumerate() {
+        let own = logical.get(&event.buffer_id)?;
+        // An empty buffer may have any offset.
+        let Some(&offset) = offsets.get(&event.buffer_id).filter(|_| own.bytes > 0) else {
+            continue;
+        };
+        let (newest, ids) = live.entry(offset).or_default();
+        let was_taken = !ids.is_empty();
+        match event.kind {
+            FREE => ids.remove(&event.buffer_id),
+            SHARE => ids.insert(event.buffer_id),
+            _ => {
+                ids.clear();
+                ids.insert(event.buffer_id)
             }
-            if event.kind != FREE {
-                let own = logical.get(&event.buffer_id)?;
-                let instruction = *all.get(&own.defined_at.instruction_id)?;
-                let place = &own.defined_at.shape_index;
-                let shape = place
-                    .iter()
-                    .try_fold(&instruction.shape, |shape, &at| shape.parts.get(at as usize))?;
-                let (category, scaling) = flow.judge(instruction, place, shape, batch);
-                live.insert(event.buffer_id, buffers.len());
-                buffers.push(Buffer {
-                    instruction,
-                    op_name: flow.op_name(instruction),
-                    shape,
-                    bytes: own.bytes,
-                    category,
-                    scaling,
-                    born: now,
-                    died: trace.events.len(),
-                });
-            }
+        };
+        if was_taken && (event.kind != FREE || ids.is_empty()) {
+            buffers[*newest].life.end = now;
         }
-        Some(Self {
-            block_bytes: block.bytes,
-            result_bytes: results.map(|own| own.bytes).sum(),
-            batch: batch.filter(|&size| size > 0),
-            has_gradients: !flow.model_scopes.is_empty(),
-            parameters,
-            buffers,
-        })
+        if event.kind != FREE {
+            *newest = buffers.len();
+            let instruction = *all.get(&own.defined_at.instruction_id)?;
+            let place = &own.defined_at.shape_index;
+            let shape = place
+                .iter()
+                .try_fold(&instruction.shape, |shape, &at| shape.parts.get(at as usize))?;
+            let (category, scaling) = flow.judge(instruction, place, shape, batch);
+            let original = instruction.name.split_once(".remat").map(|(name, _)| name);
+            let repeats = original.and_then(|name| originals.get(&(name, own.bytes)).copied());
+            if repeats.is_none() {
+                originals.insert((original.unwrap_or(&instruction.name), own.bytes), buffers.len());
+            }
+            buffers.push(Buffer {
+                op_name: flow.op_name(instruction),
+                dtype: shape.dtype(),
+                shape: &shape.sides,
+                bytes: own.bytes,
+                category,
+                scaling,
+                life: now..trace.events.len(),
+                repeats,
+                place: None,
+            });
+        }
     }
+    Some(Step {
+        block_bytes: Some(block.bytes),
+        result_bytes: results.map(|own| own.bytes).sum(),
+        batch: batch.filter(|&size| size > 0),
+        has_gradients: !flow.model_scopes.is_empty(),
+        parameters,
+        buffers,
+    })
 }
 
 fn is_allocation_of(allocation: &Allocation, parameter: &Instruction) -> bool {
@@ -243,6 +214,13 @@ impl<'a> Flow<'a> {
                 Scaling::InProportion
             }
             _ if is_like_weight && !follows_inputs => Scaling::Fixed,
+            // A dropout mask or a loop's empty stack is not computed from the inputs, but has their batch.
+            _ if !is_like_weight
+                && !is_workspace
+                && batch.is_some_and(|size| size > 1 && shape.sides.contains(&size)) =>
+            {
+                Scaling::InProportion
+            }
             _ if is_workspace || is_like_weight || !has_batch || !follows_inputs => Scaling::Either,
             _ => Scaling::InProportion,
         };

@@ -1,14 +1,16 @@
 //! Opens the one block in which a compiled function keeps all its temporary buffers.
 
 mod buffers;
-mod layers;
 mod proto;
-mod summary;
 
 use std::panic::catch_unwind;
+use std::time::Instant;
 
+use gpumem_peak::Names;
+use gpumem_record::Plan;
+use gpumem_settings::Level;
 use gpumem_sys::thread::ReentrancyGuard;
-use gpumem_tracker as tracker;
+use gpumem_tracker::{self as tracker, config};
 use prost::Message;
 
 /// A larger plan has constants in it, and copying it could be what runs the host out of memory.
@@ -20,14 +22,24 @@ const SMALLEST_BLOCK_BYTES: u64 = 1 << 20;
 pub fn note_plan(serialize: impl FnOnce() -> Option<Vec<u8>>) -> Option<()> {
     let inside = ReentrancyGuard::enter()?;
     tracker::with(&inside, |tracker| tracker.coverage.cuda_seen)?.then_some(())?;
-    let message = serialize()?;
+    let began = Instant::now();
+    let plan = serialize().and_then(|message| summarise(&message));
+    config::log(
+        Level::INFO,
+        format_args!("reading a plan took {:.4} s", began.elapsed().as_secs_f64()),
+    );
+    tracker::with(&inside, |tracker| plan.map(|plan| tracker.plans.add(plan)))?
+}
+
+fn summarise(message: &[u8]) -> Option<Plan> {
     let summarise = || {
-        let proto = proto::Hlo::decode(&message[..]).ok()?;
-        let program =
-            buffers::Program::new(&proto).filter(|own| own.block_bytes >= SMALLEST_BLOCK_BYTES)?;
-        let scopes = tracker::with(&ReentrancyGuard::again(), |tracker| tracker.plans.scopes())?;
-        Some(summary::of(&program, &scopes))
+        let proto = proto::Hlo::decode(message).ok()?;
+        let step =
+            buffers::step(&proto).filter(|own| own.block_bytes >= Some(SMALLEST_BLOCK_BYTES))?;
+        let inside = ReentrancyGuard::again();
+        let scopes = &tracker::with(&inside, |tracker| tracker.layers.scopes().clone())?;
+        let definition = &|op: &str| tracker::with(&inside, |own| own.definitions.line_of(op))?;
+        Some(step.summarise(&Names { scopes, definition }))
     };
-    let plan = catch_unwind(summarise).ok()??;
-    tracker::with(&inside, |tracker| tracker.plans.add(plan))
+    catch_unwind(summarise).ok()?
 }

@@ -113,6 +113,8 @@ pub struct Allocation {
 pub struct Assigned {
     #[prost(uint64, tag = 1)]
     pub buffer_id: u64,
+    #[prost(uint64, tag = 2)]
+    pub offset: u64,
 }
 
 /// The births and deaths of one allocation's buffers, in the order in which they happen.
@@ -129,8 +131,6 @@ pub struct Event {
     pub kind: i32,
     #[prost(uint64, tag = 2)]
     pub buffer_id: u64,
-    #[prost(uint64, tag = 5)]
-    pub shared_with: u64,
 }
 
 impl Shape {
@@ -138,8 +138,8 @@ impl Shape {
         self.sides.iter().copied().fold(1, u64::saturating_mul)
     }
 
-    /// By `PrimitiveType`, in TensorFlow's words.
-    pub fn dtype(&self) -> String {
+    /// By `PrimitiveType`, in TensorFlow's words. It is empty for the rare ones.
+    pub fn dtype(&self) -> &'static str {
         const NAMES: [&str; 17] = [
             "",
             "bool",
@@ -159,7 +159,6 @@ impl Shape {
             "complex64",
             "bfloat16",
         ];
-        let name = NAMES.get(self.element_type as usize).filter(|name| !name.is_empty());
-        name.map_or_else(|| format!("xla{}", self.element_type), |name| name.to_string())
+        NAMES.get(self.element_type as usize).copied().unwrap_or_default()
     }
 }

@@ -93,6 +93,11 @@ pub(crate) fn sentence(cure: Cure) -> String {
         Cure::SmallerBatch { largest: None } => {
             "Most of this is one step's activations. Shrink the batch."
         }
+        Cure::MixedPrecision => "Call keras.mixed_precision.set_global_policy(\"mixed_float16\").",
+        Cure::Recompute => "Wrap the layer in tf.recompute_grad.",
+        Cure::LighterOptimizer => {
+            "Use an optimizer that keeps less state, such as SGD or Adafactor."
+        }
         Cure::Pool => "Set GPUMEM_POOL=on.",
         Cure::PoolHeadroom => "Lower GPUMEM_POOL_HEADROOM.",
         Cure::MemoryLimit => "Raise memory_limit in tf.config.set_logical_device_configuration.",

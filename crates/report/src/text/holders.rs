@@ -17,7 +17,11 @@ const PATH_COLUMNS: usize = COLUMNS - 16;
 
 /// The lines for a finding's paragraph.
 pub(super) fn lines(finding: &Finding) -> Vec<String> {
-    Holding::of(finding).map_or_else(Vec::new, |holding| of(holding, finding.site(), MAX_PATHS))
+    // That native code holds a step's activations is no news.
+    let has_layers = finding.step_peak().is_some_and(|step| step.top_layer().is_some());
+    Holding::of(finding)
+        .filter(|own| !has_layers || !own.search.holders.paths.is_empty())
+        .map_or_else(Vec::new, |holding| of(holding, finding.site(), MAX_PATHS))
 }
 
 fn of(holding: Holding, site: Option<&Site>, most_paths: usize) -> Vec<String> {

@@ -17,6 +17,7 @@ pub(crate) use headline::next_run;
 pub use holders::answer;
 pub(crate) use holders::native_code;
 pub(crate) use ranks::clause;
+pub(crate) use step::tensor_of;
 
 use crate::doubt::Doubt;
 use crate::words::{self, count};
@@ -115,11 +116,13 @@ impl Report<'_> {
 
     /// A failure has its step's peak in its own paragraph.
     fn step_lines(&self) -> Vec<String> {
-        let fullest = self
-            .step_peaks()
-            .max_by_key(|own| own.bytes)
-            .filter(|_| self.verdict != Verdict::OutOfMemory);
-        fullest.as_ref().map(step::summary).unwrap_or_default()
+        let fullest = self.step_peaks().iter().max_by_key(|own| own.bytes);
+        let Some(fullest) = fullest.filter(|_| self.verdict != Verdict::OutOfMemory) else {
+            return Vec::new();
+        };
+        let subject = self.subject_of(fullest.record);
+        let imbalance = subject.and_then(|subject| fullest.imbalance(subject, false));
+        step::summary(fullest, self.batch_in(self.step_peaks()), imbalance.as_ref())
     }
 
     fn general_notes(&self) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! The lines of one finding.
 
+use gpumem_peak::layer_in;
 use gpumem_record::{FilePath, Moment, Stage, Tensor};
 
 use super::pace::Pace;
@@ -171,7 +172,7 @@ fn context(finding: &Finding, site: &Site) -> Option<String> {
 
 /// `op Relu, float32[1024,1024], defined at train.py:33`, or as much of that as is known.
 fn op(site: &Site, tensor: Option<&Tensor>) -> Option<String> {
-    let name = |name: &str| words::fit_end(name, OP_COLUMNS);
+    let name = |name: &str| words::fit_op(name, layer_in(name, &site.record.scopes), OP_COLUMNS);
     let mut text = match (site.function(), site.op()) {
         (Some(function), _) if site.is_compiled() => format!("the XLA function {}", name(function)),
         (_, Some(op)) => format!("op {}", name(op)),
@@ -230,7 +231,10 @@ fn failure(finding: &Finding, shortage: &Shortage) -> Vec<String> {
     let figures: Vec<_> = figures.into_iter().flatten().collect();
     lines.extend((!figures.is_empty()).then(|| figures.join("; ")));
     if let Some(peak) = &shortage.step {
-        return [step::lines(peak), lines].concat();
+        lines = [step::lines(peak, shortage.imbalance.as_ref()), lines].concat();
+        if peak.is_compiled {
+            return lines;
+        }
     }
     lines.extend(shortage.pool_room_bytes.map(|room_bytes| {
         let gap = size(room_bytes.abs_diff(failure.bytes) as f64);
@@ -243,8 +247,14 @@ fn failure(finding: &Finding, shortage: &Shortage) -> Vec<String> {
             false => format!("gpumem's pool would not have fitted this request: it is {gap} short"),
         }
     }));
-    lines
-        .extend(finding.shares.iter().take(MAX_HOLDERS).map(|share| holder("live: ", share, true)));
+    let has_layers = shortage.step.as_ref().is_some_and(|step| step.top_layer().is_some());
+    lines.extend(
+        finding
+            .shares
+            .iter()
+            .take(if has_layers { 0 } else { MAX_HOLDERS })
+            .map(|share| holder("live: ", share, true)),
+    );
     lines
 }
 

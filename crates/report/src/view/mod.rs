@@ -1,15 +1,17 @@
 //! The analysis as plain figures, for formats and displays that live outside this crate.
 
 mod stacks;
+mod steps;
 mod timeline;
 
 use gpumem_record::{Process, Space, Stretch};
 pub use stacks::{Call, CallKind, Metric, Sample, Stacks};
+pub use steps::{LayerFigures, SavingFigures, StepFigures, Trial};
 pub use timeline::Timeline;
 
 use crate::finding::Detail;
 use crate::lines::Line;
-use crate::{Report, Verdict, processes, steps};
+use crate::{Report, Verdict, processes};
 
 /// One space of one rank, over all of that rank's processes.
 pub struct Holding<'a> {
@@ -70,7 +72,7 @@ impl<'a> Report<'a> {
                     seconds_left: growing.and_then(|own| self.outlook(own).seconds_left()),
                     rank,
                     process: &joint.largest.process,
-                    steps: records.iter().filter_map(|record| steps::count(record)).max(),
+                    steps: records.iter().filter_map(|record| crate::steps::count(record)).max(),
                     space,
                     live_bytes: joint.totals.live_bytes,
                     peak_bytes: joint.totals.peak_bytes,
@@ -87,8 +89,7 @@ impl<'a> Report<'a> {
     pub fn failure_maps(&self) -> Vec<FailureMap> {
         let maps = self.findings.iter().filter_map(|finding| {
             let Detail::Shortage(shortage) = &finding.detail else { return None };
-            let subject =
-                self.subjects.iter().find(|own| std::ptr::eq(own.record, finding.record))?;
+            let subject = self.subject_of(finding.record)?;
             let name = |callsite: u32| Line::of(&subject.sites[callsite as usize]).name();
             let stretches = shortage.failure.map.iter().map(|own| (*own, own.callsite.map(name)));
             Some(FailureMap {

@@ -12,7 +12,7 @@ use gpumem_sys::fork::Child;
 
 use gpumem_sys::lock::Lock;
 use gpumem_sys::thread::ReentrancyGuard;
-use gpumem_tracker as tracker;
+use gpumem_tracker::{ReleaseStep, buffers};
 
 /// What TensorFlow's allocator rounds sizes to.
 const TENSOR_UNIT_BYTES: u64 = 256;
@@ -148,11 +148,8 @@ pub(super) fn remove(address: u64) -> Option<PoolBlock> {
 /// [`remove`], and out of the ledger too, for a block that no CUDA call frees.
 pub(super) fn remove_and_refund(inside: &ReentrancyGuard, address: u64) -> Option<PoolBlock> {
     let block = remove(address)?;
-    tracker::with(inside, |tracker| {
-        let taken = tracker.cuda.take(Released::Block(BlockKey::Address(DevicePtr(address))))?;
-        tracker.cuda.settle(&mut tracker.accounts, taken);
-        Some(())
-    });
+    let released = Released::Block(BlockKey::Address(DevicePtr(address)));
+    buffers::release_device(inside, released, ReleaseStep::Whole);
     Some(block)
 }
 

@@ -18,7 +18,7 @@ use gpumem_cuda::driver::{self, Relaxed as RelaxedMode};
 use gpumem_sys::fork::{self, Child};
 use gpumem_sys::lock::Lock;
 use gpumem_sys::thread::ReentrancyGuard;
-use gpumem_tracker as tracker;
+use gpumem_tracker::{self as tracker, Tracker};
 
 static SLOTS: [Slot; MAX_DEVICES] = [const { Slot::new() }; MAX_DEVICES];
 /// A bit for each device that has a pool.
@@ -29,6 +29,8 @@ struct Slot {
     /// Tensors that were freed while the pool was busy.
     freed: Lock<Vec<PoolBlock>>,
     has_freed: AtomicBool,
+    /// Its figures as of the last visit, for those who cannot wait for the pool.
+    state: Lock<Option<PoolState>>,
 }
 
 pub struct DevicePool {
@@ -43,6 +45,7 @@ pub struct DevicePool {
     pub settled_at: u64,
     /// The most that the driver's default pool would have reported as reserved.
     pub peak_ordered_bytes: u64,
+    state: PoolState,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,6 +60,7 @@ impl Slot {
             pool: Lock::allowing_signals(None),
             freed: Lock::new(Vec::new()),
             has_freed: AtomicBool::new(false),
+            state: Lock::new(None),
         }
     }
 }
@@ -95,6 +99,7 @@ pub fn open(inside: &ReentrancyGuard, device: u32) -> Option<()> {
                 still_since,
                 settled_at,
                 peak_ordered_bytes,
+                state: PoolState::default(),
             }));
         }
     }
@@ -121,10 +126,16 @@ pub fn with<T>(
             freed.into_iter().flatten().for_each(|block| own.free_tensor(block));
         }
         let result = work(own);
-        own.publish(inside);
+        own.publish(inside, slot);
         result
     }));
     outcome.inspect_err(|_| *held = None).ok()
+}
+
+/// The figures of a space's pool, if it has one.
+pub fn state(space: Space) -> Option<PoolState> {
+    let Space::Device(device) = space else { return None };
+    SLOTS.get(device as usize)?.state.with(|state| *state)?
 }
 
 /// It never waits for the pool, and makes no driver call.
@@ -140,6 +151,7 @@ pub fn start_in_child(child: &Child) {
     for slot in open_devices().map(|device| &SLOTS[device as usize]) {
         blocks::note_orphans();
         slot.pool.start_afresh(child, None);
+        slot.state.start_afresh(child, None);
         slot.freed.start_afresh(child, Vec::new());
     }
     OPEN.store(0, SeqCst);
@@ -177,28 +189,24 @@ impl DevicePool {
         self.free(block, key);
     }
 
-    fn publish(&self, inside: &ReentrancyGuard) {
+    fn publish(&mut self, inside: &ReentrancyGuard, slot: &Slot) {
         let (live_bytes, reserved_bytes) = (self.pool.live_bytes(), self.pool.reserved_bytes());
-        tracker::with(inside, |tracker| {
-            let space = Space::Device(self.gpu.device);
-            let old = tracker.accounts.usage(space).pool.unwrap_or_default();
-            let has_called = old.calls.slow() != self.gpu.calls.slow();
-            let state = PoolState {
-                live_bytes,
-                reserved_bytes,
-                peak_live_bytes: old.peak_live_bytes.max(live_bytes),
-                peak_reserved_bytes: old.peak_reserved_bytes.max(reserved_bytes),
-                largest_free_bytes: self.pool.largest_free_bytes(),
-                maps_pages: self.gpu.pages.is_some(),
-                serves_tensors: self.tensor_limit_bytes.is_some(),
-                calls: self.gpu.calls,
-                last_call: if has_called {
-                    tracker.accounts.moment(tracker.now_ns())
-                } else {
-                    old.last_call
-                },
-            };
-            tracker.accounts.usage(space).pool = Some(state);
-        });
+        let (old, now) = (self.state, |own: &mut Tracker| own.accounts.moment(own.now_ns()));
+        let has_called = old.calls.slow() != self.gpu.calls.slow();
+        self.state = PoolState {
+            live_bytes,
+            reserved_bytes,
+            peak_live_bytes: old.peak_live_bytes.max(live_bytes),
+            peak_reserved_bytes: old.peak_reserved_bytes.max(reserved_bytes),
+            largest_free_bytes: self.pool.largest_free_bytes(),
+            maps_pages: self.gpu.pages.is_some(),
+            serves_tensors: self.tensor_limit_bytes.is_some(),
+            calls: self.gpu.calls,
+            last_call: has_called
+                .then(|| tracker::with(inside, now))
+                .flatten()
+                .unwrap_or(old.last_call),
+        };
+        slot.state.with(|state| *state = Some(self.state));
     }
 }

@@ -17,6 +17,7 @@ use gpumem_settings::PoolMode;
 use gpumem_sys::fork::Child;
 use gpumem_tracker::config;
 
+pub use devices::state;
 pub(crate) use intercepts::intercept;
 pub use serve::{PoolRequest, add_allocator};
 pub(crate) use serve::{allocate, free_tensor};

@@ -1,10 +1,10 @@
 //! The stage that enters in the ledger what the others did, or refused.
 
 use gpumem_cuda::{Rearrangement, Release, Request};
-use gpumem_ledger::{BlockKey, Change, Placement, Released, Weight};
+use gpumem_ledger::Change;
 use gpumem_record::Kind;
 use gpumem_sys::thread::ReentrancyGuard;
-use gpumem_tracker::{self as tracker, AllocatorMarks, Tracker};
+use gpumem_tracker::{self as tracker, AllocatorMarks, DeviceBlock, ReleaseStep, Tracker, buffers};
 
 use super::{Allocation, Error, Resource, Served};
 use crate::Refusal;
@@ -34,25 +34,14 @@ impl<R: Resource> Resource for Tracked<R> {
     }
 
     fn release(&self, release: Release) -> Result<(), Error> {
-        let taken = tracker::enter(|tracker| {
-            match release.named() {
-                Released::Block(BlockKey::Address(start)) => {
-                    tracker.slabs.remove_ranges(start.0..start.0.saturating_add(1))
-                }
-                Released::Mappings { start, bytes } => {
-                    tracker.slabs.remove_ranges(start.0..start.0.saturating_add(bytes))
-                }
-                Released::Block(_) | Released::Handle(_) => {}
+        let note = |step| {
+            if let Some(inside) = ReentrancyGuard::enter_cancellable() {
+                buffers::release_device(&inside, release.named(), step);
             }
-            tracker.cuda.take(release.named())
-        });
+        };
+        note(ReleaseStep::Begun);
         let outcome = self.0.release(release);
-        if let Some(taken) = taken.flatten() {
-            tracker::enter(|Tracker { cuda, accounts, .. }| match super::has_released(outcome) {
-                true => cuda.settle(accounts, taken),
-                false => cuda.put_back(taken),
-            });
-        }
+        note(if super::has_released(outcome) { ReleaseStep::Done } else { ReleaseStep::Failed });
         outcome
     }
 
@@ -66,16 +55,8 @@ impl<R: Resource> Resource for Tracked<R> {
 /// Charges an allocation to this thread's callsite.
 #[inline(never)]
 pub fn enter_in_ledger(inside: &ReentrancyGuard, allocation: Allocation, kind: Kind) {
-    let Allocation { placement, space, bytes, .. } = allocation;
-    tracker::with_whole_stack(inside, |tracker, stack| {
-        let charge =
-            tracker.charge(tracker::Request { space, kind, stack }, Weight::exact(bytes), None);
-        tracker.cuda.add(&mut tracker.accounts, placement, charge);
-        if let Placement::Block(BlockKey::Address(address), _) = placement {
-            tracker.add_slab_range(address.0, bytes);
-        }
-        allocation.pool_reading().into_iter().for_each(|reading| apply(tracker, reading));
-    });
+    let Allocation { placement, space, bytes, pool_bytes } = allocation;
+    buffers::add_device_block(inside, DeviceBlock { placement, space, kind, bytes, pool_bytes });
 }
 
 fn apply(tracker: &mut Tracker, change: Change) {

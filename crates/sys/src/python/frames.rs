@@ -6,20 +6,24 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::hash::BuildHasher;
 use std::marker::PhantomData;
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::{AtomicUsize, Ordering, fence};
 
 use foldhash::fast::FixedState;
 
 use super::layout::{self, Layout, Position};
-use crate::filter;
 use crate::image::Image;
 use crate::loader::{self, Code};
 use crate::memory::{self, read};
+use crate::{cache, filter};
 
 const MAX_FRAMES_VISITED: usize = 1024;
 const MAX_TEXT_CHARS: usize = 4096;
 /// This much of each end of a line table goes into a frame's fingerprint.
 const LINE_TABLE_EDGE_BYTES: usize = 32;
+const KEPT_BITS: u32 = 10;
+
+/// The thread states that are in the filter for good, so that a walk need not put them there.
+static KEPT_STATES: [AtomicUsize; 1 << KEPT_BITS] = [const { AtomicUsize::new(0) }; 1 << KEPT_BITS];
 
 /// Its methods call into the [`Image`] that it was found in, which must still be loaded.
 #[derive(Clone, Copy)]
@@ -195,6 +199,7 @@ impl Interpreter {
 
     /// # Safety
     /// `string` is a `str` that outlives the result.
+    #[inline(always)]
     unsafe fn text<'a>(&self, string: usize) -> Text<'a> {
         // SAFETY: a compact string's characters follow its header.
         unsafe {
@@ -214,21 +219,36 @@ impl Interpreter {
 
 impl Frame<'_> {
     /// A quick key, made of addresses. Those are reused once the code is freed.
-    #[inline]
-    pub fn place(&self) -> Option<u64> {
+    #[inline(always)]
+    pub fn place(&self) -> u64 {
         let Self { code, file, name, line_table, first_line, offset, .. } = *self;
-        // A module's code starts at line 1, and is freed once it has run.
-        (first_line > 1).then(|| {
-            FixedState::default().hash_one((code, file, name, line_table, first_line, offset))
-        })
+        let position = (first_line as u64) << 32 | u64::from(offset as u32);
+        mix(0, [code as u64, position])
+            ^ mix(1, [file as u64, (name ^ line_table.rotate_left(32)) as u64])
+    }
+
+    /// A module's code starts at line 1, and is freed once it has run.
+    #[inline(always)]
+    pub fn is_modules(&self) -> bool {
+        self.first_line <= 1
+    }
+
+    /// A quick check that a place has the same contents as before, from their ends.
+    #[inline(always)]
+    pub fn check(&self) -> u64 {
+        let ([file, name], lines) = (self.texts(), self.lines());
+        let lengths = (file.bytes.len() << 32 ^ lines.len()) as u64;
+        let head = &lines[..lines.len().min(16)];
+        mix(2, tail(file.bytes))
+            ^ mix(3, tail(name.bytes))
+            ^ mix(4, tail(head))
+            ^ mix(5, tail(lines))
+            ^ lengths
     }
 
     /// A key that is made of contents. Notebooks reuse the address of a code object for cell after cell.
     pub fn fingerprint(&self) -> u64 {
-        let table = self.line_table;
-        // SAFETY: the frame keeps its code object alive, and that keeps its line table.
-        let lines =
-            unsafe { memory::bytes(table + layout::BYTES_DATA, read(table + layout::LENGTH)) };
+        let lines = self.lines();
         let edge = lines.len().min(LINE_TABLE_EDGE_BYTES);
         let edges = (lines.len(), &lines[..edge], &lines[lines.len() - edge..]);
         FixedState::default().hash_one((self.texts(), self.first_line, edges, self.offset))
@@ -242,10 +262,37 @@ impl Frame<'_> {
         Some((file, String::from_utf8_lossy(&name).into_owned(), line))
     }
 
+    #[inline]
+    fn lines(&self) -> &[u8] {
+        let table = self.line_table;
+        // SAFETY: the frame keeps its code object alive, and that keeps its line table.
+        unsafe { memory::bytes(table + layout::BYTES_DATA, read(table + layout::LENGTH)) }
+    }
+
+    #[inline(always)]
     fn texts(&self) -> [Text<'_>; 2] {
         // SAFETY: the frame keeps its code object alive, and that keeps its strings.
-        [self.file, self.name].map(|string| unsafe { self.interpreter.text(string) })
+        unsafe { [self.interpreter.text(self.file), self.interpreter.text(self.name)] }
     }
+}
+
+/// Up to 16 bytes from the end.
+#[inline(always)]
+fn tail(bytes: &[u8]) -> [u64; 2] {
+    let end = &bytes[bytes.len().saturating_sub(16)..];
+    match (end.first_chunk().zip(end.last_chunk()), end.first_chunk().zip(end.last_chunk())) {
+        (Some((&first, &last)), _) => [first, last].map(u64::from_ne_bytes),
+        (_, Some((&first, &last))) => [first, last].map(|own| u32::from_ne_bytes(own).into()),
+        _ => [end.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)), 0],
+    }
+}
+
+/// One multiplication, which need not wait for another as a hasher's do. `field` keeps equal words apart.
+#[inline(always)]
+fn mix(field: u64, [a, b]: [u64; 2]) -> u64 {
+    let salt = cache::SPREAD.wrapping_mul(2 * field + 1);
+    let product = u128::from(a ^ salt) * u128::from(b ^ salt.rotate_left(32));
+    product as u64 ^ (product >> 64) as u64
 }
 
 /// At shutdown the main thread frees the states and frames of daemon threads, which may be in a
@@ -253,11 +300,22 @@ impl Frame<'_> {
 /// wait for the lock, as `munmap` always does, so whatever passed the check stays mapped.
 #[inline(always)]
 fn keeping<T>(state: usize, work: impl FnOnce() -> T) -> T {
+    let kept =
+        &KEPT_STATES[state.wrapping_mul(cache::SPREAD as usize) >> (usize::BITS - KEPT_BITS)];
+    let is_passing = kept.load(Ordering::Acquire) != state && !keep(state, kept);
+    let result = work();
+    if is_passing {
+        filter::remove(state);
+    }
+    result
+}
+
+/// Puts a state in the filter, and returns whether it may stay there.
+#[cold]
+fn keep(state: usize, kept: &AtomicUsize) -> bool {
     filter::add(state);
     fence(Ordering::SeqCst);
-    let result = work();
-    filter::remove(state);
-    result
+    kept.compare_exchange(0, state, Ordering::Release, Ordering::Relaxed).is_ok()
 }
 
 impl Text<'_> {
