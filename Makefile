@@ -4,7 +4,7 @@ TRACES ?= ../shared/traces
 TENSORFLOW := .venvs/tf-2.22
 OLDER_TENSORFLOWS := $(patsubst %,.venvs/tf-%/ready,2.10 2.11 2.15 2.18)
 
-.PHONY: build install wheel demo test test-matrix accuracy soak lint bench bench-pool simulator gpu-bundle gpu-check
+.PHONY: build install wheel demo test test-matrix accuracy soak lint bench bench-batches bench-pool simulator gpu-bundle gpu-check
 
 build:
 	cargo build --release --locked
@@ -49,6 +49,9 @@ bench: simulator .venvs/bench/ready .venvs/readers/ready
 		.venvs/bench/bin/python benches/$$name.py $(RELEASE)/libgpumem.so || exit; \
 	done
 	cargo bench --locked -p gpumem-stacks --features framehop --bench unwinders
+
+bench-batches: simulator .venvs/batches/ready
+	.venvs/batches/bin/python benches/batches.py $(RELEASE) $(ONLY)
 
 bench-pool: simulator $(TENSORFLOW)/ready
 	benches/pool/run $(RELEASE) $(TENSORFLOW) $(wildcard $(TRACES)/*/)

@@ -101,6 +101,35 @@ def scale(calls: str, exact: list[str]) -> None:
         print(f"| {shape} | {paired.spread(times, 1)} | {max(resident):.0f} | {max(record):.1f} |")
 
 
+def device_scale(library: Path, folder: Path, gpumem: list[str]) -> None:
+    """The pool's rows make few calls to the simulator, which has one lock and is slow."""
+    simulator, program = library.parent / "cuda-sim", str(folder / "device_calls")
+    links = [f"-L{simulator}", "-l:libcuda.so.1", f"-Wl,-rpath,{simulator}"]
+    source = str(paired.WORKLOADS / "device_calls.c")
+    paired.run(["cc", "-O2", "-pthread", "-o", program, source, *links])
+
+    def command(prefix: list[str], threads: int, blocks: int) -> list[str]:
+        devices = ["env", "CUDA_VISIBLE_DEVICES=0,1,2,3,4,5,6,7", "CUDA_SIM_DEVICES=8"]
+        return [*devices, *prefix, program, str(threads), "200000", str(blocks)]
+
+    pooled = [*gpumem, "GPUMEM_POOL=on"]
+    commands = {
+        "plain": command([], 1, 30_000),
+        "tracked": command(gpumem, 1, 30_000),
+        "16 threads": command(pooled, 16, 10_000),
+        "160 threads": command(pooled, 160, 10_000),
+        "100,000 blocks": command(pooled, 1, 100_000),
+        "1,000,000 blocks": command(pooled, 1, 1_000_000),
+    }
+    runs = paired.rounds(SCALE_ROUNDS, commands, lambda own: paired.figures(paired.run(own)))
+    times, sizes = ({name: [run[at] for run in own] for name, own in runs.items()} for at in (0, 1))
+    for few, many in [("16 threads", "160 threads"), ("100,000 blocks", "1,000,000 blocks")]:
+        print(f"A pooled pair with {many} against {few}: {paired.ratio(times[many], times[few])}")
+    added = [a - b for a, b in zip(sizes["tracked"], sizes["plain"], strict=True)]
+    print(f"Bytes for each tracked block: {paired.spread(added)}")
+    print(f"Bytes for each pooled block: {paired.spread(sizes['1,000,000 blocks'])}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", type=Path)
@@ -112,6 +141,7 @@ def main() -> None:
         small_pairs(calls, tools)
         start_up(tools["gpumem"])
         tracked(library, folder, tools["gpumem"])
+        device_scale(library, folder, tools["gpumem"])
         scale(calls, tools["gpumem, exact"])
 
 

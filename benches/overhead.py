@@ -61,6 +61,7 @@ def main() -> None:
     tools = paired.tools(arguments.library)
     tools = {name: [*prefix, sys.executable] for name, prefix in tools.items()}
     tools["memray"] = [sys.executable, "-m", "memray", "run", "--quiet", "--native", "-o", "trace"]
+    tools["TensorFlow's profiler"] = ["env", "PROFILED=1", sys.executable]
 
     measure("eager", tools["plain"])
     timings: dict[str, dict[str, list[Timing]]] = {tool: {} for tool in tools}

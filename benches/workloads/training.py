@@ -1,6 +1,7 @@
 """Small TensorFlow workloads. Each returns its work, and the amount that takes a few seconds."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import numpy as np
 import tensorflow as tf
@@ -64,3 +65,9 @@ def pipeline() -> tuple[Work, int]:
             len(next(batches))
 
     return read, 500
+
+
+def profiler() -> AbstractContextManager[None]:
+    """TensorFlow's own, which writes its trace as it stops."""
+    profile: AbstractContextManager[None] = tf.profiler.experimental.Profile("profile")
+    return profile
