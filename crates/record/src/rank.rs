@@ -5,12 +5,9 @@ use serde_json::Value;
 
 /// How each launcher names the rank, the number of ranks, and what tells one job from another.
 /// One that runs under another comes first.
-const LAUNCHERS: [(&str, &str, &str); 5] = [
-    (
-        "RANK",
-        "WORLD_SIZE",
-        "TORCHELASTIC_RUN_ID TORCHELASTIC_RESTART_COUNT MASTER_ADDR MASTER_PORT",
-    ),
+const LAUNCHERS: [(&str, &str, &str); 6] = [
+    ("RANK", "WORLD_SIZE", "MASTER_ADDR MASTER_PORT"),
+    ("HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_GLOO_RENDEZVOUS_ADDR HOROVOD_GLOO_RENDEZVOUS_PORT"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "PMIX_NAMESPACE OMPI_MCA_ess_base_jobid"),
     ("PMI_RANK", "PMI_SIZE", "PMI_KVSNAME PMI_JOBID PMI_PORT"),
     ("SLURM_PROCID", "SLURM_NTASKS", "SLURM_JOB_ID SLURM_STEP_ID SLURM_RESTART_COUNT"),
@@ -51,14 +48,12 @@ impl Rank {
         let is_batch_script =
             variable("SLURM_TASK_PID").is_some() && variable("SLURM_STEP_ID").is_none();
         let launched = LAUNCHERS.iter().filter(|own| !(is_batch_script && own.0 == "SLURM_PROCID"));
+        // When torchrun restarts its workers, it keeps the run's id and may choose another master.
+        let run_id = variable("TORCHELASTIC_RUN_ID").filter(|id| id != "none");
         let launched = launched.filter_map(|&(name, count, ids)| {
             let (index, count) = (number(name)?, number(count));
-            Some(Self {
-                job: job(&format!("{name} {count:?}"), values(ids)),
-                index,
-                count,
-                task: None,
-            })
+            let ids = run_id.clone().filter(|_| name == "RANK").unwrap_or_else(|| values(ids));
+            Some(Self { job: job(&format!("{name} {count:?}"), ids), index, count, task: None })
         });
         distributed.into_iter().chain(launched).find(|rank| rank.count.is_none_or(|all| all > 1))
     }
@@ -116,6 +111,7 @@ mod tests {
             ("SLURM_PROCID=0;SLURM_NTASKS=4;SLURM_TASK_PID=9;SLURM_STEP_ID=0".into(), Some(0)),
             ("OMPI_COMM_WORLD_RANK=2;PMIX_RANK=2".into(), Some(2)),
             ("PMI_RANK=5;PMI_SIZE=8".into(), Some(5)),
+            ("SLURM_PROCID=1;SLURM_NTASKS=2;HOROVOD_RANK=6;HOROVOD_SIZE=8".into(), Some(6)),
             ("RANK=captain;TF_CONFIG={".into(), None),
             (task("chief", "0"), Some(0)),
             (task("worker", "\"1\""), Some(2)),
@@ -134,5 +130,15 @@ mod tests {
             find(&format!("RANK=0;MASTER_ADDR={master};SLURM_JOB_ID={id}")).unwrap().job
         };
         assert!(job("node1", 7) == job("node1", 8) && job("localhost", 7) != job("localhost", 8));
+    }
+
+    #[test]
+    fn a_restart_by_torchrun_keeps_the_job() {
+        let job = |id, restarts, port| {
+            let elastic = format!("TORCHELASTIC_RUN_ID={id};TORCHELASTIC_RESTART_COUNT={restarts}");
+            find(&format!("RANK=0;MASTER_ADDR=node1;MASTER_PORT={port};{elastic}")).unwrap().job
+        };
+        assert!(job("a", 0, 1) == job("a", 1, 2) && job("a", 0, 1) != job("b", 0, 1));
+        assert!(job("none", 0, 1) == job("none", 1, 1) && job("none", 0, 1) != job("none", 0, 2));
     }
 }
