@@ -2,7 +2,7 @@ RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 PREFIX ?= /usr/local
 TRACES ?= ../shared/traces
 TENSORFLOW := .venvs/tf-2.22
-OLDER_TENSORFLOWS := $(patsubst %,.venvs/tf-%/ready,2.10 2.11 2.15 2.18)
+OLDER_TENSORFLOWS := $(patsubst %,.venvs/tf-%/ready,2.3 2.5 2.10 2.11 2.15 2.18)
 
 .PHONY: build install wheel demo test test-matrix accuracy soak lint bench bench-batches bench-pool simulator gpu-bundle gpu-check
 

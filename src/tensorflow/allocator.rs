@@ -5,16 +5,18 @@ use gpumem_frameworks::tensorflow::allocator::{self, SlabAllocator};
 use gpumem_frameworks::tensorflow::pooled::{Client, Stats};
 use gpumem_frameworks::tensorflow::symbols::{Helper, Role};
 use gpumem_ledger::Allocator;
+use gpumem_sys::loader::{self, Code};
 use gpumem_sys::thread::ReentrancyGuard;
-use gpumem_sys::{loader, memory};
+use gpumem_sys::{arch, memory};
 
 use super::Library;
 
 /// `AllocatorStats` is at most 16 words in the releases tried. The fifth is the limit.
 const STATS_WORDS: usize = 128;
 const STATS_LIMIT: usize = 4;
-/// How the mangled names of `SubAllocator::Alloc` and `Free` end.
-const TAKE: &[u8] = b"5AllocEmmPm";
+/// How the mangled names of `SubAllocator::Alloc` and `Free` end. Before 2.5 the first does not say
+/// how much it gave.
+const TAKE: [&[u8]; 2] = [b"5AllocEmmPm", b"5AllocEmm"];
 const GIVE: &[u8] = b"4FreeEPvm";
 /// Both are among this many first entries of the vtable, the second right after the first.
 const SEARCHED_SLOTS: usize = 4;
@@ -24,7 +26,16 @@ type AllocateRaw = unsafe extern "C-unwind" fn(usize, usize, usize, &Attributes)
 /// `AllocationAttributes`, as far as gpumem reads it.
 #[repr(C)]
 pub struct Attributes {
-    retry_on_failure: u8,
+    /// `retry_on_failure`, or up to 2.3 its opposite.
+    retry_flag: u8,
+}
+
+impl Attributes {
+    /// False for scratch space that the caller can do without.
+    #[inline]
+    fn is_needed(&self, library: &Library) -> bool {
+        (self.retry_flag != 0) != library.has(Helper::MarkOfNoRetry)
+    }
 }
 
 /// A call to `AllocateRaw` of a `BFCAllocator` of this library.
@@ -53,7 +64,7 @@ pub unsafe extern "C-unwind" fn carve(
     original: AllocateRaw,
 ) -> usize {
     let call = Carving { this, alignment, bytes, attributes, library, original };
-    allocator::carve(&call, bytes, attributes.retry_on_failure != 0)
+    allocator::carve(&call, bytes, attributes.is_needed(library))
 }
 
 pub unsafe extern "C-unwind" fn carve_pooled(
@@ -64,7 +75,7 @@ pub unsafe extern "C-unwind" fn carve_pooled(
     library: &Library,
     original: AllocateRaw,
 ) -> usize {
-    client.carve(alignment, bytes, attributes.retry_on_failure != 0).unwrap_or_else(|| {
+    client.carve(alignment, bytes, attributes.is_needed(library)).unwrap_or_else(|| {
         // SAFETY: these are the arguments that TensorFlow passed.
         unsafe { carve(client.this, alignment, bytes, attributes, library, original) }
     })
@@ -77,11 +88,11 @@ pub unsafe extern "C-unwind" fn pooled_stats(
     _: usize,
     _: usize,
     _: &Library,
-    original: unsafe extern "C-unwind" fn(*mut Stats, usize),
+    original: Code,
 ) -> *mut Stats {
     // SAFETY: these are the arguments that TensorFlow passed, and the call fills the struct.
     unsafe {
-        original(stats, client.this);
+        arch::call_with_result(original, stats, client.this, 0usize, 0usize);
         client.complete(&mut *stats);
     }
     stats
@@ -99,20 +110,21 @@ pub unsafe extern "C-unwind" fn allocate_tensor(
     allocator::allocate_tensor(bytes, || unsafe { original(this, alignment, bytes) })
 }
 
-/// Wraps the constructor of `GPUBFCAllocator`.
-pub unsafe extern "C-unwind" fn construct(
+/// Wraps the constructor of `GPUBFCAllocator`. A release that takes no double leaves it unread.
+pub unsafe extern "C-unwind" fn construct<const HAS_UNIQUE_PTR: bool>(
     this: usize,
-    source: *const usize,
+    source: usize,
     limit_bytes: u64,
-    name: usize,
-    settings: usize,
-    original: unsafe extern "C-unwind" fn(usize, *const usize, u64, usize, usize),
+    fourth: usize,
+    fifth: usize,
+    original: unsafe extern "C-unwind" fn(usize, usize, u64, usize, usize, f64),
+    fraction: f64,
 ) {
-    // SAFETY: these are the arguments that TensorFlow passed. The call empties the `unique_ptr`, and
+    // SAFETY: these are the arguments that TensorFlow passed. The call empties any `unique_ptr`, and
     // leaves an allocator that owns the source. Nothing uses either yet.
     unsafe {
-        let sub_allocator = *source;
-        original(this, source, limit_bytes, name, settings);
+        let sub_allocator = if HAS_UNIQUE_PTR { memory::read(source) } else { source };
+        original(this, source, limit_bytes, fourth, fifth, fraction);
         let allocator = NewAllocator { this, class: memory::read(this), limit_bytes };
         adopt::constructed(allocator, || SubAllocator::new(sub_allocator));
     }
@@ -166,13 +178,9 @@ impl SlabAllocator for Carving<'_> {
 
     fn limit_bytes(&self) -> Option<u64> {
         let mut stats = [0u64; STATS_WORDS];
-        // SAFETY: the result is returned through a hidden first argument, and needs no destructor.
-        unsafe {
-            self.library.hooked::<unsafe extern "C" fn(*mut u64, usize)>(Role::Stats)?(
-                stats.as_mut_ptr(),
-                self.this,
-            )
-        };
+        let ask = self.library.code_of(Role::Stats)?;
+        // SAFETY: the method takes no argument. Its result fits the buffer, and needs no destructor.
+        unsafe { arch::call_with_result(ask, &raw mut stats, self.this, 0usize, 0usize) };
         Some(stats[STATS_LIMIT])
     }
 }
@@ -185,7 +193,8 @@ impl SubAllocator {
         // SAFETY: the caller's contract. Each function is known by its name, which gives its type.
         (0..SEARCHED_SLOTS).find_map(|at| unsafe {
             let slot = |index: usize| memory::read::<*const usize>(this).add(index).read();
-            let take = loader::as_function(loader::named(slot(at), TAKE)?);
+            let take = TAKE.into_iter().find_map(|ending| loader::named(slot(at), ending))?;
+            let take = loader::as_function(take);
             Some(Self { this, take, give: loader::as_function(loader::named(slot(at + 1), GIVE)?) })
         })
     }

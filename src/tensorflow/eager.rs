@@ -6,10 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use gpumem_frameworks::tensorflow::annotation::{self, Layout};
 use gpumem_frameworks::tensorflow::execute::{self, EagerOp};
 use gpumem_frameworks::tensorflow::graph;
-use gpumem_frameworks::tensorflow::symbols::Helper;
+use gpumem_frameworks::tensorflow::symbols::{Helper, OLD_ANNOTATION, OLD_LIBRARIES};
 use gpumem_ledger::Handle;
+use gpumem_sys::loader;
 use gpumem_sys::memory::{self, ThreadWords};
 use gpumem_sys::python::Paused;
+use gpumem_sys::thread::ReentrancyGuard;
 
 use super::Library;
 
@@ -46,6 +48,21 @@ pub unsafe extern "C-unwind" fn annotation(
         annotation::remember(unsafe { ThreadWords::new(address, layout.words()) }, layout);
     }
     address
+}
+
+/// Up to 2.6 there is no getter. C++ calls the variable's initialiser before each use, if anything
+/// defines one, and TensorFlow does not.
+#[unsafe(export_name = "_ZTHN10tensorflow27ScopedMemoryDebugAnnotation11annotation_E")]
+extern "C" fn before_old_annotation() {
+    if annotation::is_first_use()
+        && let Some(_inside) = ReentrancyGuard::enter()
+        && let Some(address) =
+            OLD_LIBRARIES.iter().find_map(|own| loader::in_library(own, OLD_ANNOTATION))
+    {
+        let layout = Layout::Variable;
+        // SAFETY: the loader gave this thread's copy, which lives as long as the thread.
+        annotation::remember(unsafe { ThreadWords::new(address.get(), layout.words()) }, layout);
+    }
 }
 
 pub unsafe extern "C-unwind" fn execute(

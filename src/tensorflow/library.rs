@@ -58,23 +58,34 @@ impl Library {
         (library, original.unwrap_or_else(|| library.search_everywhere(hook)))
     }
 
+    #[inline]
+    pub fn code_of_helper(&self, helper: Helper) -> Option<Code> {
+        Code::new(self.helpers[helper as usize].load(Relaxed))
+    }
+
+    #[inline]
+    pub fn has(&self, helper: Helper) -> bool {
+        self.code_of_helper(helper).is_some()
+    }
+
     /// # Safety
     /// `F` is the helper's type.
     pub unsafe fn helper<F: Copy>(&self, helper: Helper) -> Option<F> {
-        let code = Code::new(self.helpers[helper as usize].load(Relaxed))?;
         // SAFETY: the caller's contract.
-        Some(unsafe { loader::as_function(code) })
+        Some(unsafe { loader::as_function(self.code_of_helper(helper)?) })
     }
 
     /// The original that has a role.
-    ///
-    /// # Safety
-    /// `F` is its type.
-    pub unsafe fn hooked<F: Copy>(&self, role: Role) -> Option<F> {
+    pub fn code_of(&self, role: Role) -> Option<Code> {
         let mut originals = self.originals.iter().zip(HOOKS).filter(|(_, hook)| hook.role == role);
-        let code = originals.find_map(|(original, _)| Code::new(original.load(Acquire)))?;
+        originals.find_map(|(original, _)| Code::new(original.load(Acquire)))
+    }
+
+    /// # Safety
+    /// `F` is the type of the original that has this role.
+    pub unsafe fn hooked<F: Copy>(&self, role: Role) -> Option<F> {
         // SAFETY: the caller's contract.
-        Some(unsafe { loader::as_function(code) })
+        Some(unsafe { loader::as_function(self.code_of(role)?) })
     }
 
     #[cold]

@@ -14,6 +14,7 @@ use gpumem_frameworks::tensorflow::allocator::uncarve;
 use gpumem_frameworks::tensorflow::symbols::{HOOKS, Role};
 use gpumem_frameworks::tensorflow::{graph, pooled, steps};
 use gpumem_ledger::GraphId;
+use gpumem_sys::arch::SavedArguments;
 use gpumem_sys::{jump_with_index, memory, route_by_number, thread};
 
 use self::library::Library;
@@ -40,11 +41,14 @@ unsafe extern "C" fn save_and_route() {
 /// Returns the function to jump to. Wrapped functions take at most four arguments, so a wrapper
 /// gets the library and the original as its fifth and sixth. The constructor takes five.
 unsafe extern "C-unwind" fn route(
-    arguments: &mut [usize; 6],
+    saved: &mut SavedArguments,
     index: usize,
     caller: usize,
 ) -> usize {
-    let (role, [first, second, third, ..]) = (HOOKS[index].role, *arguments);
+    let role = HOOKS[index].role;
+    let mut arguments =
+        if role.has_indirect_result() { saved.with_result() } else { saved.integers };
+    let [first, second, third, fourth, ..] = arguments;
     // Other libraries built on XLA have allocators of the same names. A vtable says whose this is.
     // SAFETY: that argument is an object with virtual functions.
     let object = role.object().map(|at| (at, unsafe { memory::read(arguments[at]) }));
@@ -54,15 +58,16 @@ unsafe extern "C-unwind" fn route(
         if matches!(role, Role::Carve | Role::Stats) {
             arguments[at] = std::ptr::from_ref(client).addr();
         } else if let Some(answer) = client.answer(role, second as u64) {
-            arguments[0] = answer as usize;
+            saved.integers[0] = answer as usize;
             return (give as *const ()).addr();
         }
     }
     let mut wrap = |wrapper: *const ()| {
-        if role != Role::ConstructAllocator {
-            arguments[4] = std::ptr::from_ref(library).addr();
+        saved.integers = arguments;
+        if !matches!(role, Role::ConstructAllocator | Role::ConstructOldAllocator) {
+            saved.integers[4] = std::ptr::from_ref(library).addr();
         }
-        arguments[5] = original.get();
+        saved.integers[5] = original.get();
         wrapper.addr()
     };
     match role {
@@ -70,7 +75,8 @@ unsafe extern "C-unwind" fn route(
         Role::Stats if client.is_some() => return wrap(allocator::pooled_stats as _),
         _ if thread::current().is_inside() => {}
         Role::Carve => return wrap(allocator::carve as _),
-        Role::ConstructAllocator => return wrap(allocator::construct as _),
+        Role::ConstructAllocator => return wrap(allocator::construct::<true> as _),
+        Role::ConstructOldAllocator => return wrap(allocator::construct::<false> as _),
         // SAFETY: these are the options, and a number in the low half of its register.
         Role::ChooseAllocator => unsafe {
             allocator::note_options(library, second, third as u32 as _)
@@ -81,7 +87,7 @@ unsafe extern "C-unwind" fn route(
         // When a batch is refused, tf.data asks for the size of its null tensor, and the allocator
         // would crash before the error is raised.
         Role::SizeOf if second == 0 => {
-            arguments[0] = 0;
+            saved.integers[0] = 0;
             return (give as *const ()).addr();
         }
         Role::SizeOf | Role::RequestedSizeOf | Role::IdOf | Role::Stats | Role::ClearStats => {}
@@ -99,13 +105,13 @@ unsafe extern "C-unwind" fn route(
         // SAFETY: the C API takes a C string, and then that many bytes.
         Role::SetText => unsafe {
             if CStr::from_ptr(second as _) == graph::PATH_ATTRIBUTE && third != 0 {
-                str::from_utf8(memory::bytes(third, arguments[3]))
+                str::from_utf8(memory::bytes(third, fourth))
                     .into_iter()
                     .for_each(graph::name_variable);
             }
         },
         // SAFETY: these are the arguments that TensorFlow passed.
-        Role::SetShape => _ = unsafe { eager::note_shape(library, arguments) },
+        Role::SetShape => _ = unsafe { eager::note_shape(library, &arguments) },
         // SAFETY: these are the module and its buffers.
         Role::DumpPlan => unsafe { xla::note_plan(library, second, third) },
         Role::SessionRun => steps::run_session(),

@@ -31,6 +31,7 @@ mod pool;
 mod pooled_tensors;
 mod python;
 mod ranks;
+mod releases;
 mod settings;
 mod soak;
 mod support;

@@ -168,7 +168,10 @@ impl PythonFrames {
     }
 
     fn with_owner(&mut self, frame: PythonFrame) -> PythonFrame {
-        PythonFrame { is_users: self.packages.is_users(frame.file.as_path()), ..frame }
+        let path = frame.file.as_path();
+        let is_generated = frame.file.is_temporary_script() && gpumem_packages::is_autographs(path);
+        let is_users = if is_generated { Some(false) } else { self.packages.is_users(path) };
+        PythonFrame { is_users, ..frame }
     }
 
     fn intern(&mut self, frame: PythonFrame) -> KnownFrame {

@@ -8,6 +8,8 @@ mod site;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 pub use launch::Launch;
@@ -61,6 +63,13 @@ impl Packages {
         }
         file.iter().any(|name| is_in(&hints.library_packages, import_name(name))).then_some(false)
     }
+}
+
+/// Whether a file begins as those that AutoGraph writes do.
+pub fn is_autographs(file: &Path) -> bool {
+    let mut start = Vec::new();
+    File::open(file).and_then(|file| file.take(512).read_to_end(&mut start)).is_ok()
+        && String::from_utf8_lossy(&start).contains("\ndef outer_factory(")
 }
 
 /// `six` for `six.py`.

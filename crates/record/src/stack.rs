@@ -145,6 +145,12 @@ impl NativeFrame {
 }
 
 impl FilePath {
+    /// Whether `tempfile` could have named it, as it does AutoGraph's files up to TensorFlow 2.6.
+    pub fn is_temporary_script(&self) -> bool {
+        let random = self.name().strip_prefix(b"tmp").and_then(|rest| rest.strip_suffix(b".py"));
+        random.is_some_and(|part| part.len() == 8)
+    }
+
     pub fn as_path(&self) -> &Path {
         Path::new(OsStr::from_bytes(&self.0))
     }
@@ -200,7 +206,8 @@ impl Origin {
             let mut pairs = folders().zip(folders().skip(1));
             pairs.any(|(outer, name)| outer.starts_with(b"lib") && is_standard_library(name))
         };
-        if file.name().starts_with(b"__autograph_generated_file") {
+        let is_old_autographs = is_users == Some(false) && file.is_temporary_script();
+        if is_old_autographs || file.name().starts_with(b"__autograph_generated_file") {
             Self::Generated
         } else if is_users.unwrap_or_else(|| !is_installed() && !is_standard()) {
             Self::User

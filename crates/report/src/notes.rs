@@ -48,6 +48,10 @@ pub(crate) fn about(
     } else if !any(|seen| seen.cuda_seen) {
         notes.push("No CUDA calls seen.".into());
     }
+    let mut spaces = run.records.iter().flat_map(|record| record.spaces.values());
+    if any(|seen| seen.pool_is_on && seen.cuda_seen) && spaces.all(|usage| usage.pool.is_none()) {
+        notes.push("GPUMEM_POOL served nothing. It serves cudaMalloc only if it is all.".into());
+    }
     if let calls @ 1.. = total(|seen| seen.graph_calls) {
         notes.push(format!(
             "CUDA graph memory is not itemised: {} made under capture or as nodes.",

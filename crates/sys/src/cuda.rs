@@ -21,7 +21,13 @@ pub type Outcome = Result<(), Status>;
 pub const SUCCESS: Status = CUresult::CUDA_SUCCESS as Status;
 pub const NOT_SUPPORTED: Status = CUresult::CUDA_ERROR_NOT_SUPPORTED as Status;
 pub const DRIVER: &CStr = c"libcuda.so.1";
-pub const RUNTIMES: &[&CStr] = &[c"libcudart.so.13", c"libcudart.so.12", c"libcudart.so.11.0"];
+pub const RUNTIMES: &[&CStr] = &[
+    c"libcudart.so.13",
+    c"libcudart.so.12",
+    c"libcudart.so.11.0",
+    c"libcudart.so.10.2",
+    c"libcudart.so.10.1",
+];
 /// Marks a function that a loaded driver lacks.
 const ABSENT: usize = 1;
 

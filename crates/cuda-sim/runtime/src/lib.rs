@@ -33,8 +33,8 @@ const PROPERTIES: &[(usize, usize, u32)] = &[
     (696, 8, 97),
 ];
 const TOTAL_MEMORY_AT: usize = 288;
-/// The size of CUDA 11's struct, which is the start of CUDA 12's.
-const PROPERTIES_BYTES: usize = 728;
+/// The size of CUDA 10's struct, which is the start of later ones.
+const PROPERTIES_BYTES: usize = 712;
 
 thread_local! {
     static LAUNCH_STREAM: Cell<u64> = const { Cell::new(0) };

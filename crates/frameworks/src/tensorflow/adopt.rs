@@ -13,6 +13,8 @@ use parking_lot::Once;
 use super::options::{self, GpuOptions};
 use super::pooled::{self, Client};
 
+static SAID: Once = Once::new();
+
 const PROBE_BYTES: usize = 256;
 
 const UNKNOWN: &str = "this TensorFlow makes its allocator in a way unknown to gpumem";
@@ -131,9 +133,17 @@ fn probe(this: usize, source: &impl SlabSource) -> Result<(u32, Context), &'stat
     }
 }
 
+/// An allocator that the pool serves takes no slab. One that does, with no reason given, was made
+/// where no hook saw it.
+pub(super) fn note_device_slab() {
+    let is_loaded = || tracker::enter(|tracker| tracker.modules.has_framework()) == Some(true);
+    if pool::is_on() && !SAID.state().done() && is_loaded() {
+        decline(UNKNOWN);
+    }
+}
+
 /// Says once why tensors do not come from the pool.
 pub fn decline(reason: &str) {
-    static SAID: Once = Once::new();
     let (inside, sentence) = (
         ReentrancyGuard::again(),
         format!("GPUMEM_POOL does not serve TensorFlow's tensors: {reason}"),

@@ -126,6 +126,9 @@ fn fail(allocator: Option<Allocator>, bytes: usize) {
 
 #[cold]
 fn note_slab(allocator: Allocator, limit_bytes: Option<u64>) {
+    if let Some(Some(Space::Device(_))) = tracker::enter(|own| own.slabs.space_of(allocator)) {
+        super::adopt::note_device_slab();
+    }
     tracker::enter(|tracker| {
         let space = tracker.slabs.space_of(allocator)?;
         if space == Space::Host {

@@ -1,5 +1,6 @@
 //! Reads the note that TensorFlow keeps, for its profiler, of the op that each thread is running.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -22,6 +23,8 @@ pub enum Layout {
     CStrings = 1,
     /// Words 0 to 9: the same, with a length before each of the two names.
     Views = 2,
+    /// Words 0 to 4: op, step, region, dtype, and a pointer to the shape.
+    Variable = 3,
 }
 
 #[derive(Clone, Copy)]
@@ -34,6 +37,7 @@ gpumem_sys::thread_state! {
     struct Annotations {
         /// Older releases have two copies of the annotation. The one that was found last is first.
         copies: [ZeroedOption<Annotation>; 2],
+        has_been_used: Cell<bool>,
     }
 }
 
@@ -59,12 +63,12 @@ impl Layout {
     }
 
     pub fn words(self) -> usize {
-        self.function_word() + 4
+        self.function_word() + if self == Self::Variable { 1 } else { 4 }
     }
 
     fn function_word(self) -> usize {
         match self {
-            Self::CStrings => 4,
+            Self::CStrings | Self::Variable => 4,
             Self::Views => 6,
         }
     }
@@ -79,6 +83,12 @@ pub fn is_recognised() -> bool {
 pub fn is_known(address: usize) -> bool {
     let copies = &Annotations::current().copies;
     copies.iter().any(|copy| copy.get().is_some_and(|copy| copy.words.address() == address))
+}
+
+/// True once in each thread.
+#[inline]
+pub fn is_first_use() -> bool {
+    !Annotations::current().has_been_used.replace(true)
 }
 
 /// `words` are this thread's annotation.
@@ -114,7 +124,7 @@ pub(super) fn tensor_of(op: RunningOp, shape: &mut Vec<u64>) -> Option<u32> {
 impl Annotation {
     fn append_name(self, text: &mut Vec<u8>) -> Option<()> {
         let (address, most) = match self.layout {
-            Layout::CStrings => (self.words.get(0), MAX_NAME_BYTES),
+            Layout::CStrings | Layout::Variable => (self.words.get(0), MAX_NAME_BYTES),
             Layout::Views => (self.words.get(1), self.words.get(0).min(MAX_NAME_BYTES)),
         };
         let start = text.len();

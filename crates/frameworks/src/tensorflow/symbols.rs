@@ -22,8 +22,10 @@ pub enum Role {
     ClearStats,
     /// `(process state, options, logical GPU, limit, peers)`
     ChooseAllocator,
-    /// `(allocator, source of slabs, limit, name, settings)`
+    /// `(allocator, unique_ptr to the source of slabs, limit, name, settings)`
     ConstructAllocator,
+    /// `(allocator, source of slabs, limit, options, name)`, and from 2.6 to 2.8 a double.
+    ConstructOldAllocator,
     /// `(allocator, alignment, bytes)`: takes a tensor straight from the driver.
     AllocateTensor,
     /// `()`: returns where this thread's current op is noted.
@@ -49,6 +51,12 @@ pub enum Role {
 }
 
 impl Role {
+    /// Whether the caller gives a place for the result, which then counts as the first argument.
+    #[inline]
+    pub fn has_indirect_result(self) -> bool {
+        matches!(self, Self::Stats | Self::DumpPlan)
+    }
+
     /// Which argument is the object that the function is a virtual method of.
     #[inline]
     pub fn object(self) -> Option<usize> {
@@ -88,6 +96,10 @@ macro_rules! with_tensorflow_hooks {
             _ZN10tensorflow12BFCAllocator10ClearStatsEv (ClearStats)
             _ZN10tensorflow15GPUProcessState15GetGPUAllocatorERKNS_10GPUOptionsEN3tsl3gtl7IntTypeINS4_15TfDeviceId_tag_EiEEmRKSt6vectorIS8_SaIS8_EE (ChooseAllocator)
             _ZN10tensorflow15GPUProcessState15GetGPUAllocatorERKNS_10GPUOptionsENS_3gtl7IntTypeINS_15TfDeviceId_tag_EiEEmRKSt6vectorIS7_SaIS7_EE (ChooseAllocator)
+            _ZN10tensorflow15GPUProcessState15GetGPUAllocatorERKNS_10GPUOptionsENS_3gtl7IntTypeINS_12TfGpuId_tag_EiEEm (ChooseAllocator)
+            _ZN10tensorflow15GPUBFCAllocatorC1EPNS_12SubAllocatorEmRKNS_10GPUOptionsERKSsd (ConstructOldAllocator)
+            _ZN10tensorflow15GPUBFCAllocatorC1EPNS_12SubAllocatorEmRKNS_10GPUOptionsERKSs (ConstructOldAllocator)
+            _ZN10tensorflow15GPUBFCAllocatorC1EPNS_15GPUMemAllocatorEmRKNS_10GPUOptionsERKSs (ConstructOldAllocator)
             _ZN10tensorflow15GPUBFCAllocatorC1ESt10unique_ptrIN3tsl12SubAllocatorESt14default_deleteIS3_EEmRKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKNS0_7OptionsE (ConstructAllocator)
             _ZN10tensorflow15GPUBFCAllocatorC1ESt10unique_ptrINS_12SubAllocatorESt14default_deleteIS2_EEmRKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKNS0_7OptionsE (ConstructAllocator)
             _ZN15stream_executor27GpuCudaMallocAsyncAllocator11AllocateRawEmm (AllocateTensor)
@@ -122,7 +134,7 @@ with_tensorflow_hooks!(describe);
 
 macro_rules! helpers {
     ($($helper:ident = $($name:literal)|*;)*) => {
-        /// A function that gpumem calls and does not hook.
+        /// A function that gpumem looks up and does not hook.
         #[derive(Clone, Copy)]
         pub enum Helper { $($helper),* }
 
@@ -145,7 +157,15 @@ helpers! {
     TensorData = c"TF_TensorData";
     DeleteTensor = c"TF_DeleteTensor";
     StatusCode = c"TF_GetCode";
+    // It is never called. It was removed in 2.4, as `no_retry_on_failure` became `retry_on_failure`.
+    MarkOfNoRetry = c"_ZN10tensorflow11CanUseCudnnEv";
 }
+
+/// Up to 2.6 each thread's annotation is this thread-local variable. Both libraries define it, and
+/// both use the copy in the first that is loaded.
+pub const OLD_ANNOTATION: &CStr = c"_ZN10tensorflow27ScopedMemoryDebugAnnotation11annotation_E";
+pub const OLD_LIBRARIES: [&CStr; 2] =
+    [c"_pywrap_tensorflow_internal.so", c"libtensorflow_framework.so.2"];
 
 pub fn is_hooked(name: &CStr) -> bool {
     matches!(name.to_bytes().first(), Some(b'_' | b'T')) && HOOKS.iter().any(|h| h.name == name)

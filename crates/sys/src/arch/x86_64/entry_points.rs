@@ -3,10 +3,35 @@
 //! One Rust function serves many names: each entry point puts a number in `r11`, which no argument
 //! uses, and jumps to common code.
 
+use crate::loader::{Code, as_function};
+
 /// An entry point's index goes in these low bits of a word, below an address.
 pub const INDEX_BITS: u32 = 16;
 /// The distance between the entry points of [`numbered_stubs`](crate::numbered_stubs).
 pub const STUB_BYTES: usize = 16;
+
+/// The registers that [`route_by_number`](crate::route_by_number) saves.
+#[repr(C)]
+pub struct SavedArguments {
+    pub integers: [usize; 6],
+}
+
+impl SavedArguments {
+    /// The arguments of a function that returns a large value, after the place for that value.
+    #[inline(always)]
+    pub fn with_result(&self) -> [usize; 6] {
+        self.integers
+    }
+}
+
+/// Calls a function that returns a large value, which it makes at `result`.
+///
+/// # Safety
+/// The value fits there. The function takes these arguments, or only the first of them.
+pub unsafe fn call_with_result<R, A, B, C>(code: Code, result: *mut R, a: A, b: B, c: C) {
+    // SAFETY: the caller's contract. The place is a hidden first argument.
+    unsafe { as_function::<unsafe extern "C-unwind" fn(*mut R, A, B, C)>(code)(result, a, b, c) }
+}
 
 /// Jumps to `$common` with `$index` as the number.
 #[macro_export]
@@ -75,8 +100,8 @@ macro_rules! call_with_number {
     };
 }
 
-/// Common code that calls `$route(&mut arguments, number, return_address)`, and jumps to the function
-/// that it returns, with the six arguments as it left them.
+/// Common code that calls `$route(&mut saved, number, return_address)`, and jumps to the function that
+/// it returns, with the six integers as it left them and the first double as it was.
 #[macro_export]
 macro_rules! route_by_number {
     ($route:path) => {
@@ -90,6 +115,7 @@ macro_rules! route_by_number {
             "mov [rsp + 24], rcx",
             "mov [rsp + 32], r8",
             "mov [rsp + 40], r9",
+            "movsd [rsp + 48], xmm0",
             "mov rdi, rsp",
             "mov esi, r11d",
             "mov rdx, [rsp + 56]",
@@ -100,6 +126,7 @@ macro_rules! route_by_number {
             "mov rcx, [rsp + 24]",
             "mov r8, [rsp + 32]",
             "mov r9, [rsp + 40]",
+            "movsd xmm0, [rsp + 48]",
             "add rsp, 56",
             ".cfi_adjust_cfa_offset -56",
             "jmp rax",

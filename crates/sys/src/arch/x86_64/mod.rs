@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use cfi::{Rule, Scratch};
-pub use entry_points::{INDEX_BITS, STUB_BYTES};
+pub use entry_points::{INDEX_BITS, STUB_BYTES, SavedArguments, call_with_result};
 pub use registers::{Registers, return_address_slot};
 
 pub const PAGE_BYTES: usize = 4096;
