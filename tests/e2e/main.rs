@@ -8,6 +8,7 @@ mod cuda;
 mod cures;
 mod device_limit;
 mod doubts;
+mod drivers;
 mod examples;
 mod failures;
 mod figures;

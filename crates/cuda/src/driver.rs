@@ -108,8 +108,15 @@ pub fn uuid(device: u32) -> Option<CString> {
     // Only the second form tells the instances of one card apart.
     let id =
         ask(|id| cuDeviceGetUuid_v2(id, device).or_else(|_| cuDeviceGetUuid(id, device))).ok()?;
+    let prefix = if is_mig_instance(device) { "MIG" } else { "GPU" };
     let parts = [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex::encode(&id[part]));
-    CString::new(format!("GPU-{}", parts.join("-"))).ok()
+    CString::new(format!("{prefix}-{}", parts.join("-"))).ok()
+}
+
+/// An instance has its card's bus, and from the first form its card's UUID.
+pub fn is_mig_instance(device: u32) -> bool {
+    let ids = [cuDeviceGetUuid, cuDeviceGetUuid_v2].map(|form| ask(|id| form(id, device)));
+    matches!(ids, [Ok(card), Ok(own)] if card != own)
 }
 
 pub fn device_of_context(context: Context) -> Option<u32> {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use gpumem_cuda::driver;
 use gpumem_record::{Bound, Capacity, Gauge, Space};
-use gpumem_sys::nvml::Nvml;
+use gpumem_sys::nvml::{self, Nvml};
 use gpumem_sys::thread::ReentrancyGuard;
 use gpumem_tracker::{self as tracker, Tracker, config, supervisor};
 
@@ -72,9 +72,7 @@ pub fn read(inside: &ReentrancyGuard, device: u32) {
     if is_limited {
         driver_pools::refresh(inside, space);
     }
-    let (bus, uuid) = (driver::bus_id(device), driver::uuid(device));
-    let source = Nvml::started()
-        .and_then(|nvml| Some((nvml, nvml.device(bus.as_deref(), uuid.as_deref())?)));
+    let source = Nvml::started().and_then(|nvml| Some((nvml, handle(nvml, device)?)));
     let counted =
         is_limited.then(|| LIMITS.with(|counters| Counted::of(counters, space))).flatten();
     let entered_bytes = tracker::with(inside, |tracker| tracker.accounts.levels(space).reserved());
@@ -88,6 +86,12 @@ pub fn read(inside: &ReentrancyGuard, device: u32) {
     if let Some(bytes) = entered_bytes.filter(|_| is_watched(device)) {
         tracker::with(inside, |tracker| reading.enter(tracker, space, bytes));
     }
+}
+
+/// A search by UUID may wake other cards, so the bus comes first, where it names this device alone.
+fn handle(nvml: &Nvml, device: u32) -> Option<nvml::Device> {
+    let bus = driver::bus_id(device).filter(|_| !driver::is_mig_instance(device));
+    bus.and_then(|bus| nvml.on_bus(&bus)).or_else(|| nvml.with_uuid(&driver::uuid(device)?))
 }
 
 impl Counted {

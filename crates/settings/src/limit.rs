@@ -53,11 +53,10 @@ impl DeviceLimit {
 pub fn cuda_ordinal(visible: Option<&str>, index: Option<u32>, uuid: &[u8]) -> Option<u32> {
     let Some(visible) = visible else { return index };
     let names_it = |entry: &str| {
-        entry
-            .parse()
-            .map_or(entry.starts_with("GPU-") && uuid.starts_with(entry.as_bytes()), |own| {
-                Some(own) == index
-            })
+        entry.parse().map_or(
+            matches!(entry.get(..4), Some("GPU-" | "MIG-")) && uuid.starts_with(entry.as_bytes()),
+            |own| Some(own) == index,
+        )
     };
     visible.split(',').map(str::trim).position(names_it).map(|ordinal| ordinal as u32)
 }

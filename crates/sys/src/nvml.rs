@@ -1,6 +1,6 @@
 //! NVML, which alone can say how much of a device this process holds.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString};
 
 use once_cell::race::OnceBox;
 
@@ -9,6 +9,8 @@ use crate::loader::{self, Code};
 
 pub const LIBRARY: &CStr = c"libnvidia-ml.so.1";
 const MAX_PROCESSES: usize = 256;
+/// The version and the size of `nvmlMemory_v2_t`.
+const MEMORY_V2: u64 = 2 << 24 | 40;
 
 /// An `nvmlDevice_t`.
 #[derive(Clone, Copy)]
@@ -38,6 +40,7 @@ pub struct Nvml {
     uuid: Option<Code>,
     index: Option<Code>,
     memory: Option<Code>,
+    memory_v2: Option<Code>,
     processes: Option<Code>,
 }
 
@@ -66,6 +69,7 @@ impl Nvml {
             uuid: find(c"nvmlDeviceGetUUID"),
             index: find(c"nvmlDeviceGetIndex"),
             memory: find(c"nvmlDeviceGetMemoryInfo"),
+            memory_v2: find(c"nvmlDeviceGetMemoryInfo_v2"),
             processes: find(c"nvmlDeviceGetComputeRunningProcesses_v3")
                 .or_else(|| find(c"nvmlDeviceGetComputeRunningProcesses_v2")),
         }
@@ -85,21 +89,31 @@ impl Nvml {
     }
 
     /// NVML numbers devices in its own way, so they are found by name.
-    pub fn device(&self, bus: Option<&CStr>, uuid: Option<&CStr>) -> Option<Device> {
-        [(self.by_bus, bus), (self.by_uuid, uuid)].into_iter().find_map(|(function, name)| {
-            let (name, mut handle): (*const c_char, usize) = (name?.as_ptr(), 0);
-            // SAFETY: both functions take a C string and the place for a handle.
-            unsafe { call(function, [name as usize, &raw mut handle as usize, 0]) }?;
-            Some(Device(handle))
-        })
+    pub fn on_bus(&self, bus: &CStr) -> Option<Device> {
+        Self::find(self.by_bus, bus)
     }
 
-    /// What every process together holds, with the driver's own reserve.
+    pub fn with_uuid(&self, uuid: &CStr) -> Option<Device> {
+        Self::find(self.by_uuid, uuid)
+    }
+
+    fn find(function: Option<Code>, name: &CStr) -> Option<Device> {
+        let mut handle = 0usize;
+        // SAFETY: both functions take a C string and the place for a handle.
+        unsafe { call(function, [name.as_ptr() as usize, &raw mut handle as usize, 0]) }?;
+        Some(Device(handle))
+    }
+
+    /// What every process together holds. Drivers before 510 add their own reserve to it.
     pub fn used_bytes(&self, device: Device) -> Option<u64> {
-        let mut figures = [0u64; 3];
-        // SAFETY: it fills in the total, free and used bytes.
-        unsafe { call(self.memory, [device.0, &raw mut figures as usize, 0]) }?;
-        figures[0].checked_sub(figures[1])
+        let mut figures = [MEMORY_V2, 0, 0, 0, 0];
+        let arguments = [device.0, &raw mut figures as usize, 0];
+        // SAFETY: after the version, the second form fills in the total, reserved, free and used bytes.
+        // The first fills in the total, free and used bytes.
+        unsafe {
+            (call(self.memory_v2, arguments).map(|()| figures[4]))
+                .or_else(|| call(self.memory, arguments).map(|()| figures[2]))
+        }
     }
 
     /// `None` in a container, where the driver lists process ids that mean nothing inside it.

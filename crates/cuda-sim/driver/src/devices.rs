@@ -28,6 +28,16 @@ fn attribute(number: i32) -> i32 {
     }
 }
 
+/// Whether each device is a MIG instance of a larger card.
+pub fn has_instances() -> bool {
+    setting("CUDA_SIM_MIG", 0) != 0
+}
+
+/// A UUID is this byte, 16 times.
+pub fn uuid_byte(ordinal: usize, is_instance: bool) -> u8 {
+    ordinal as u8 | u8::from(is_instance) << 7
+}
+
 api! {
     fn cuDeviceGetCount(result: Out<i32>) { give(result, state().devices.len() as i32) }
     fn cuDeviceGet(result: Out<i32>, device: i32) { state().ordinal(device).and_then(|_| give(result, device)) }
@@ -35,8 +45,9 @@ api! {
     fn cuDeviceComputeCapability(major: Out<i32>, minor: Out<i32>) { give(major, 8).and(give(minor, 0)) }
     fn cuDeviceTotalMem_v2 @ 3020 (result: Out<u64>) { give(result, state().device_bytes) }
     fn cuDeviceCanAccessPeer(result: Out<i32>) { give(result, 1) }
-    fn cuDeviceGetUuid | cuDeviceGetUuid_v2 @ 11040 (result: Out<[u8; 16]>, device: i32) {
-        give(result, [device as u8; 16])
+    fn cuDeviceGetUuid(result: Out<[u8; 16]>, device: i32) { give(result, [uuid_byte(device as usize, false); 16]) }
+    fn cuDeviceGetUuid_v2 @ 11040 (result: Out<[u8; 16]>, device: i32) {
+        give(result, [uuid_byte(device as usize, has_instances()); 16])
     }
     fn cuDeviceGetName(result: *mut u8, room: i32) {
         // SAFETY: the caller gives that much room.
