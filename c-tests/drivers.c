@@ -16,6 +16,29 @@ NAMED static void fill(void) {
   printf("%lu\n", count + 1);
 }
 
+/* The calls of ncclCommRegister, and then of a peer that tries to map the buffer. */
+NAMED static void share(void) {
+  struct location_properties properties = {0};
+  word buffer, start, bytes, handle, range, stamp = 0;
+  OK(cuMemAllocAsync, &start, 3 * MIB, stream);
+  OK(cuMemAllocAsync, &buffer, 2 * MIB, stream);
+  OK(cuMemsetD8Async, buffer, 7, 2 * MIB, stream);
+  OK(cuMemGetAddressRange_v2, &start, &bytes, buffer);
+  OK(cuMemRetainAllocationHandle, &handle, buffer);
+  OK(cuMemGetAllocationPropertiesFromHandle, &properties, handle);
+  CHECK(properties.location_type == ON_DEVICE);
+  OK(cuMemRelease, handle);
+
+  OK(cuMemAddressReserve, &range, bytes);
+  CHECK(LINKED(cuMemMap, range, bytes, 0, handle) != 0);
+  /* NCCL releases the handle once more when the mapping fails. */
+  OK(cuMemRelease, handle);
+  OK(cuStreamSynchronize, stream);
+  OK(cuMemcpyDtoH_v2, &stamp, buffer, 1);
+  CHECK(stamp == 7);
+  OK(cuMemFreeAsync, buffer, stream);
+}
+
 int main(int count, char **arguments) {
   word context;
   CHECK(count == 2);
@@ -24,5 +47,6 @@ int main(int count, char **arguments) {
   OK(cuCtxSetCurrent, context);
   OK(cuStreamCreate, &stream, 1);
   if (!strcmp(arguments[1], "fill")) fill();
+  if (!strcmp(arguments[1], "share")) share();
   return 0;
 }

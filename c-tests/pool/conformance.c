@@ -153,7 +153,9 @@ static void pointers(void) {
   }
   OK(cuPointerGetAttribute, &pool, 17, blocks[2]);
   CHECK(pool == default_pool());
-  CHECK(LINKED(cuMemRetainAllocationHandle, handle, blocks[1]) != 0);
+  int maps_pages = 0;
+  OK(cuDeviceGetAttribute, &maps_pages, 102, 0);
+  CHECK((LINKED(cuMemRetainAllocationHandle, handle, blocks[1]) == 0) == (maps_pages && is_set("GPUMEM_POOL", "all")));
   CHECK(LINKED(cuIpcGetMemHandle, handle, blocks[2]) != 0);
   CHECK((LINKED(cuIpcGetMemHandle, handle, blocks[1]) != 0) == is_set("GPUMEM_POOL", "all"));
   for (int at = 0; at < 3; at++) OK(cuMemFree_v2, blocks[at]);

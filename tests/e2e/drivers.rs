@@ -23,3 +23,9 @@ fn a_mig_instance_is_read_and_not_its_card() {
     assert_eq!(outcome.numbers(), [(1024 - 256) / 64]);
     assert_eq!(outcome.records()[0].spaces[&Space::Device(0)].levels.get(Gauge::Unseen), 256 * MIB);
 }
+
+#[test]
+fn nccl_can_register_a_pooled_buffer_and_cannot_take_its_page() {
+    let outcome = job("share").env("GPUMEM_POOL", "on").env("GPUMEM_DEVICE_LIMIT", "1GiB").run();
+    assert_eq!(outcome.space("device")["pool"]["live_bytes"], 3 * MIB);
+}

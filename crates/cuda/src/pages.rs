@@ -78,6 +78,12 @@ pub fn release(page: Handle) -> Outcome {
     cuMemRelease(page)
 }
 
+/// The handle of the page that is mapped at an address, with no reference added.
+pub fn page_at(address: u64) -> Result<Handle, Status> {
+    let page = ask(|page| cuMemRetainAllocationHandle(page, address))?;
+    release(page).map(|()| page)
+}
+
 /// Opens mapped pages to each device whose bit is set.
 pub fn grant(address: u64, bytes: u64, devices: u64) -> Outcome {
     let flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;

@@ -87,6 +87,7 @@ functions! {
     pub fn cuMemPoolGetAttribute(pool: Handle, attribute: CUmemPool_attribute, value: &mut u64);
     pub fn cuMemPoolTrimTo(pool: Handle, kept_bytes: u64);
     pub fn cuMemRelease(handle: Handle);
+    pub fn cuMemRetainAllocationHandle(handle: &mut Handle, address: Handle);
     fn cuMemSetAccess(address: Handle, bytes: u64, list: *const CUmemAccessDesc, count: usize);
     pub fn cuMemUnmap(address: Handle, bytes: u64);
     // The widest attribute has two words.

@@ -9,13 +9,23 @@ use crate::state::{Kind, State, state};
 use crate::work::{Touch, flag};
 
 pub const GRANULARITY: u64 = 2 << 20;
+const PINNED: u32 = 1;
+const ON_DEVICE: u32 = 1;
+const ON_HOST: u32 = 2;
+const IN_LOCALITY_DOMAIN: u32 = 6;
 
 /// The start of both `CUmemAllocationProp` and `CUmemPoolProps`.
 #[repr(C)]
 pub struct Properties {
     types: [u32; 2],
-    location_type: u32,
-    location: i32,
+    location: Location,
+}
+
+/// `CUmemLocation`.
+#[repr(C)]
+pub struct Location {
+    kind: u32,
+    id: i32,
 }
 
 /// `CUmemAccessDesc`.
@@ -51,10 +61,19 @@ pub struct Vmm {
 
 impl Properties {
     pub fn kind(&self, state: &State) -> Outcome<Kind> {
-        if self.location_type == 1 {
-            state.ordinal(self.location).map(Kind::Device)
-        } else {
-            Ok(Kind::Pinned)
+        self.location.kind(self.types[0], state)
+    }
+}
+
+impl Location {
+    /// `allocation_type` is a `CUmemAllocationType`.
+    pub fn kind(&self, allocation_type: u32, state: &State) -> Outcome<Kind> {
+        let on_device = if allocation_type == PINNED { Kind::Device } else { Kind::Managed };
+        match self.kind {
+            ON_DEVICE => state.ordinal(self.id).map(on_device),
+            // The second byte is the domain.
+            IN_LOCALITY_DOMAIN => state.ordinal(self.id & 0xff).map(on_device),
+            _ => Ok(Kind::Pinned),
         }
     }
 }
@@ -178,6 +197,13 @@ api! {
         let mut state = state();
         let handle = state.vmm.handle_at(address).ok_or(Error::InvalidValue)?;
         state.refer(handle, 1, 0).and(give(result, handle))
+    }
+    fn cuMemGetAllocationPropertiesFromHandle(result: Out<Properties>, handle: u64) {
+        let (location_type, location) = match state().vmm.physical.get(&handle).ok_or(Error::InvalidHandle)?.kind {
+            Kind::Device(ordinal) | Kind::Managed(ordinal) => (ON_DEVICE, ordinal as i32),
+            Kind::Pinned => (ON_HOST, 0),
+        };
+        give(result, Properties { types: [PINNED, 0], location: Location { kind: location_type, id: location } })
     }
     fn cuMemMap(start: u64, bytes: u64, offset: u64, handle: u64) {
         whole_granules(bytes)?;

@@ -3,7 +3,7 @@
 //! This has a lock of its own, which is never held across a driver call. A pool's lock is, and
 //! TensorFlow frees tensors from stream callbacks that such a call may be waiting for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -55,6 +55,8 @@ pub struct Blocks {
     tallies: BTreeMap<(u32, Owner), Tally>,
     /// The device of each slab, by the address at which the driver would free all of it.
     pub slabs: BTreeMap<u64, u32>,
+    /// Pages whose handles the program has been shown. It holds no reference to them.
+    pub shown_pages: BTreeSet<u64>,
     added: u64,
 }
 
@@ -83,7 +85,13 @@ impl Tally {
 
 impl Blocks {
     const fn new() -> Self {
-        Self { live: BTreeMap::new(), tallies: BTreeMap::new(), slabs: BTreeMap::new(), added: 0 }
+        Self {
+            live: BTreeMap::new(),
+            tallies: BTreeMap::new(),
+            slabs: BTreeMap::new(),
+            shown_pages: BTreeSet::new(),
+            added: 0,
+        }
     }
 
     pub fn add(&mut self, block: PoolBlock) {

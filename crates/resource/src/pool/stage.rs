@@ -4,8 +4,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gpumem_cuda::streams::Stream;
-use gpumem_cuda::{INVALID_VALUE, Rearrangement, Release, Request, RequestKind, driver};
-use gpumem_ledger::{Change, Pool};
+use gpumem_cuda::{
+    INVALID_VALUE, NOT_SUPPORTED, Rearrangement, Release, Request, RequestKind, driver, pages,
+};
+use gpumem_ledger::{Change, MemoryHandle, Pool, Released};
 use gpumem_settings::PoolMode;
 use gpumem_sys::thread::ReentrancyGuard;
 
@@ -62,6 +64,7 @@ impl Pools for DevicePools {
                 (stream.is_capturing() != Some(true))
                     .then(|| serve::free_ordered(&inside, block, stream))
             }
+            Release::Other(Released::Handle(handle)) if is_shown(handle) => Some(Ok(())),
             Release::Other(_) => None,
         }
     }
@@ -86,9 +89,18 @@ impl Pools for DevicePools {
                 driver::owner_of_default_pool(pool)
                     .inspect(|&device| maintenance::trim(&inside, device, kept_bytes));
             }
-            // The pool's pages are not the program's to keep.
-            Rearrangement::RetainHandle { address, .. } if blocks::around(address.0).is_some() => {
-                return Err(Error::Other(INVALID_VALUE));
+            // NCCL asks for a buffer's handle to learn where it is, and fails if there is none.
+            Rearrangement::RetainHandle { address, result }
+                if blocks::around(address.0).is_some() =>
+            {
+                let page = pages::page_at(address.0).map_err(Error::Other)?;
+                blocks::with(|blocks| blocks.shown_pages.insert(page));
+                result.set(page);
+                return Ok(None);
+            }
+            // A page is not the block, and may move. When this fails, NCCL copies instead.
+            Rearrangement::Map { handle, .. } if is_shown(handle) => {
+                return Err(Error::Other(NOT_SUPPORTED));
             }
             _ => {}
         }
@@ -103,6 +115,10 @@ impl Pools for DevicePools {
     fn restore_headroom(&self, device: u32) {
         maintenance::restore_headroom(&ReentrancyGuard::again(), device);
     }
+}
+
+fn is_shown(page: MemoryHandle) -> bool {
+    blocks::with(|blocks| blocks.shown_pages.contains(&page.0))
 }
 
 /// Whether a free names one of a framework's tensors, or a slab whose first block is free already.
