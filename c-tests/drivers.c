@@ -3,9 +3,13 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OUT_OF_MEMORY = 2, ON_DEVICE = 1, ON_HOST = 2, IN_LOCALITY_DOMAIN = 6, PINNED = 1, MANAGED = 2 };
+enum { ON_DEVICE = 1, ON_HOST = 2, IN_LOCALITY_DOMAIN = 6, PINNED = 1, MANAGED = 2 };
 
 static word stream;
+
+/* Older drivers lack these, and can still run the other parts. */
+#pragma weak cuMemGetDefaultMemPool
+#pragma weak cuStreamBeginRecaptureToGraph
 
 /* Prints how many blocks fit, after a pause in which NVML is read. */
 NAMED static void fill(void) {
@@ -39,6 +43,61 @@ NAMED static void share(void) {
   OK(cuMemFreeAsync, buffer, stream);
 }
 
+static word graph_that_allocates(word mib) {
+  word block, graph, runnable;
+  OK(cuStreamBeginCapture_v2, stream, 0);
+  OK(cuMemAllocAsync, &block, mib * MIB, stream);
+  OK(cuMemFreeAsync, block, stream);
+  OK(cuStreamEndCapture, stream, &graph);
+  OK(cuGraphInstantiateWithFlags, &runnable, graph, 0);
+  return runnable;
+}
+
+NAMED static int launch(word graph) { return LINKED(cuGraphLaunch, graph, stream) || LINKED(cuStreamSynchronize, stream); }
+NAMED static void launch_larger(word graph) { OK(cuGraphLaunch, graph, stream); }
+
+/* Graphs take 64 MiB and then 192 more. It prints whether 1 GiB could be had before that. */
+NAMED static void graphs(void) {
+  word small = graph_that_allocates(64), large = graph_that_allocates(256), huge = graph_that_allocates(1024);
+  printf("%d\n", launch(huge) == 0);
+  OK(cuDeviceGraphMemTrim, 0);
+  for (int round = 0; round < 3; round++) CHECK(launch(small) == 0);
+  launch_larger(large);
+  CHECK(launch(small) == 0);
+}
+
+NAMED static int from_host_pool(word mib) {
+  int location[] = {ON_HOST, 0};
+  word pool, block;
+  OK(cuMemGetDefaultMemPool, &pool, location, PINNED);
+  return LINKED(cuMemAllocFromPoolAsync, &block, mib * MIB, pool, stream) != 0;
+}
+
+NAMED static void from_managed_pool(void) {
+  struct location_properties properties = {.type = MANAGED, .location_type = ON_DEVICE, .device = 1};
+  word pool, block;
+  OK(cuMemPoolCreate, &pool, &properties);
+  OK(cuMemAllocFromPoolAsync, &block, 3 * MIB, pool, stream);
+}
+
+NAMED static void in_locality_domain(void) {
+  struct location_properties properties = {.type = PINNED, .location_type = IN_LOCALITY_DOMAIN, .device = 0x0101};
+  word handle;
+  OK(cuMemCreate, &handle, 2 * MIB, &properties);
+}
+
+/* It prints whether a large request to the host's pool was refused. */
+NAMED static void cuda_13(void) {
+  word graph, block;
+  CHECK(!from_host_pool(1));
+  from_managed_pool();
+  in_locality_domain();
+  OK(cuStreamBeginRecaptureToGraph, stream, 0);
+  CHECK(LINKED(cuMemAlloc_v2, &block, MIB) != 0);
+  LINKED(cuStreamEndCapture, stream, &graph);
+  if (getenv("GPUMEM_PINNED_LIMIT")) printf("%d\n", from_host_pool(512));
+}
+
 int main(int count, char **arguments) {
   word context;
   CHECK(count == 2);
@@ -48,5 +107,7 @@ int main(int count, char **arguments) {
   OK(cuStreamCreate, &stream, 1);
   if (!strcmp(arguments[1], "fill")) fill();
   if (!strcmp(arguments[1], "share")) share();
+  if (!strcmp(arguments[1], "graphs")) graphs();
+  if (!strcmp(arguments[1], "cuda-13")) cuda_13();
   return 0;
 }

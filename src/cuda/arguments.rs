@@ -8,11 +8,11 @@ use cudarc::driver::sys::CUpointer_attribute::{
     CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
     CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
 };
-use cudarc::driver::sys::{CUmemAllocationProp, CUmemPoolProps};
+use cudarc::driver::sys::{CUgraphNodeType, CUmemAllocationProp, CUmemPoolProps};
 use gpumem_cuda::streams::Stream;
 use gpumem_cuda::{
-    Arguments, Attribute, Figure, Hook, Intercept, Operation, Query, Rearrangement, Release,
-    Request, RequestKind, array_bytes, space_at,
+    Arguments, Attribute, Figure, GraphCall, Hook, Intercept, Operation, Query, Rearrangement,
+    Release, Request, RequestKind, array_bytes, driver, pool_space_at, space_at,
 };
 use gpumem_ledger::{BlockKey, Context, DevicePtr, MemoryHandle, Pool, Released};
 use gpumem_sys::memory::{self, Place};
@@ -32,7 +32,8 @@ pub unsafe fn decode<'a>(
     attribute: &'a dyn Fn(usize) -> Option<Attribute<'a>>,
 ) -> Option<Arguments<'a>> {
     use Operation::*;
-    let [first, second, third, fourth, ..] = raw;
+    let [first, second, third, fourth, fifth, sixth] = raw;
+    let word_at = |address, offset| driver::peek(address, offset).map(u32::from_ne_bytes);
     // SAFETY: the caller's contract. Each use below is of an argument that the function stores a word through.
     let field = |address: u64, offset: u64| unsafe {
         Place::new(if address == 0 { 0 } else { address.wrapping_add(offset) })
@@ -99,7 +100,16 @@ pub unsafe fn decode<'a>(
         }),
         CreatePool => rearrange(Rearrangement::CreatePool {
             result: place(first),
-            space: space(second, offset_of!(CUmemPoolProps, location)),
+            space: word_at(second, offset_of!(CUmemPoolProps, allocType)).and_then(|kind| {
+                pool_space_at(
+                    second.wrapping_add(offset_of!(CUmemPoolProps, location) as u64),
+                    kind,
+                )
+            }),
+        }),
+        FindPool => rearrange(Rearrangement::FindPool {
+            result: place(first),
+            space: pool_space_at(second, third as u32),
         }),
         TrimPool => rearrange(Rearrangement::TrimPool { pool: Pool(first), kept_bytes: second }),
         DestroyPool => rearrange(Rearrangement::DestroyPool(Pool(first))),
@@ -115,7 +125,17 @@ pub unsafe fn decode<'a>(
             rearrange(Rearrangement::ResetPrimaryContext { device: Some(first as u32) })
         }
         ResetCurrentDevice => rearrange(Rearrangement::ResetPrimaryContext { device: None }),
-        AddGraphMemory => rearrange(Rearrangement::AddGraphMemory),
+
+        AddGraphMemory => Arguments::Graph(GraphCall::AddNode { allocates: true }),
+        AddGraphNode => {
+            let parameters =
+                if hook.base_name().len() == hook.name.count_bytes() { fifth } else { sixth };
+            let kind = word_at(parameters, 0);
+            let allocates = kind == Some(CUgraphNodeType::CU_GRAPH_NODE_TYPE_MEM_ALLOC as u32);
+            Arguments::Graph(GraphCall::AddNode { allocates })
+        }
+        LaunchGraph => Arguments::Graph(GraphCall::Launch { graph: first, stream: stream(second) }),
+        TrimGraphs => Arguments::Graph(GraphCall::Trim),
 
         AskFreeAndTotal => {
             ask(Figure::FreeOnCurrentDevice, place(second), [place(first), none, none])

@@ -64,14 +64,16 @@ fn handles_mappings_and_contexts_decide_what_lives() {
         ("main", "device 0", 1 << 40),
     ]);
     assert!(
-        outcome.stderr.contains("graph memory is not itemised: 1 allocation "),
-        "{}",
-        outcome.stderr
-    );
-    assert!(
         number(&outcome.space("host")["peak_live_bytes"]) < MIB,
         "the driver's mappings were counted"
     );
+}
+
+#[test]
+fn graph_memory_that_the_driver_will_not_describe_is_noted() {
+    let job = Job::cuda("cuda_lifetimes.c").env("CUDA_SIM_FAIL", "cuDeviceGetGraphMemAttribute");
+    let said = job.run().stderr;
+    assert!(said.contains("graph memory is not itemised: 1 allocation "), "{said}");
 }
 
 #[test]

@@ -34,6 +34,21 @@ pub enum Arguments<'a> {
     Rearrange(Rearrangement<'a>),
     Query(Query<'a>),
     Intercept(Intercept<'a>),
+    Graph(GraphCall),
+}
+
+/// A call that bears on the memory that the driver keeps for graphs' allocation nodes.
+#[derive(Clone, Copy)]
+pub enum GraphCall {
+    AddNode {
+        allocates: bool,
+    },
+    /// An upload takes memory as a launch does.
+    Launch {
+        graph: u64,
+        stream: Stream,
+    },
+    Trim,
 }
 
 #[derive(Clone, Copy)]
@@ -60,6 +75,11 @@ pub enum Rearrangement<'a> {
         result: Place<'a, u64>,
         space: Option<Space>,
     },
+    /// The driver names one of its own pools.
+    FindPool {
+        result: Place<'a, u64>,
+        space: Option<Space>,
+    },
     TrimPool {
         pool: Pool,
         kept_bytes: u64,
@@ -77,7 +97,6 @@ pub enum Rearrangement<'a> {
     ResetPrimaryContext {
         device: Option<u32>,
     },
-    AddGraphMemory,
 }
 
 /// A question about a device's size. A figure that it does not ask for has a null place.

@@ -3,7 +3,8 @@
 use std::ffi::{CStr, CString};
 
 use cudarc::driver::sys::{
-    CUmemPool_attribute, CUmemorytype, CUpointer_attribute, CUstreamCaptureMode,
+    CUgraphMem_attribute, CUmemPool_attribute, CUmemorytype, CUpointer_attribute,
+    CUstreamCaptureMode,
 };
 use gpumem_ledger::{Context, DevicePtr, Pool};
 use gpumem_record::Space;
@@ -76,6 +77,17 @@ fn pool_attribute(pool: Pool, attribute: CUmemPool_attribute) -> Option<u64> {
 pub fn trim_pool(pool: Pool) {
     let _relaxed = Relaxed::enter();
     let _ = cuMemPoolTrimTo(pool.0, 0);
+}
+
+pub fn graph_reserved_bytes(device: u32) -> Option<u64> {
+    let attribute = CUgraphMem_attribute::CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT;
+    let _relaxed = Relaxed::enter();
+    ask(|bytes| cuDeviceGetGraphMemAttribute(device, attribute, bytes)).ok()
+}
+
+pub fn trim_graphs(device: u32) {
+    let _relaxed = Relaxed::enter();
+    let _ = cuDeviceGraphMemTrim(device);
 }
 
 /// What is free on a device, if this thread's context is on it.

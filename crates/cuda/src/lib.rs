@@ -14,10 +14,11 @@ use cudarc::driver::sys::CUresult;
 
 pub use array::array_bytes;
 pub use call::{
-    Arguments, Attribute, Call, CudaCalls, Figure, Intercept, Query, Rearrangement, Release,
+    Arguments, Attribute, Call, CudaCalls, Figure, GraphCall, Intercept, Query, Rearrangement,
+    Release,
 };
 pub use gpumem_sys::cuda::{DRIVER, NOT_SUPPORTED, RUNTIMES, SUCCESS, Status};
-pub use request::{Demand, Request, RequestKind, space_at};
+pub use request::{Demand, Request, RequestKind, pool_space_at, space_at};
 pub use table::{HOOKS, Hook, Layer, Operation};
 
 /// These are the same numbers in the driver and the runtime.

@@ -13,6 +13,10 @@ use crate::{driver, known};
 
 /// The driver pads each row to at most this.
 const PITCH_BYTES: u64 = 512;
+/// CUDA 13's type of location for a part of a device. The first byte of its id is the device.
+const IN_LOCALITY_DOMAIN: u32 = 6;
+/// CUDA 13's type of allocation for a managed pool.
+const MANAGED: u32 = 2;
 
 pub struct Request<'a> {
     pub kind: RequestKind<'a>,
@@ -114,10 +118,21 @@ impl RequestKind<'_> {
 
 /// The space that the `CUmemLocation` at an address names.
 pub fn space_at(address: u64) -> Option<Space> {
-    let field = |offset| driver::peek(address, offset).map(u32::from_ne_bytes);
-    let on_device = CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as u32;
-    Some(match field(offset_of!(CUmemLocation, type_))? == on_device {
-        true => Space::Device(field(offset_of!(CUmemLocation, id))?),
-        false => Space::Pinned,
+    const ON_DEVICE: u32 = CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as u32;
+    let field = |offset| driver::peek(address, offset);
+    let id = || field(offset_of!(CUmemLocation, id));
+    Some(match u32::from_ne_bytes(field(offset_of!(CUmemLocation, type_))?) {
+        ON_DEVICE => Space::Device(u32::from_ne_bytes(id()?)),
+        IN_LOCALITY_DOMAIN => Space::Device(id()?[0].into()),
+        _ => Space::Pinned,
+    })
+}
+
+/// The space of a pool that has the location at an address, and this `CUmemAllocationType`.
+pub fn pool_space_at(address: u64, allocation_type: u32) -> Option<Space> {
+    Some(match (space_at(address)?, allocation_type) {
+        (Space::Device(device), MANAGED) => Space::Managed(device),
+        (_, MANAGED) => Space::Managed(driver::current_device()),
+        (space, _) => space,
     })
 }

@@ -61,6 +61,10 @@ impl Stream {
         cuMemFreeAsync(address.0, self.0)
     }
 
+    pub fn upload(self, graph: Handle) -> bool {
+        cuGraphUpload(graph, self.0).is_ok()
+    }
+
     pub fn wait_for(self, event: &Event) -> bool {
         cuStreamWaitEvent(self.0, event.0, 0).is_ok()
     }

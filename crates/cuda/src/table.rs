@@ -48,6 +48,8 @@ pub enum Operation {
     RetainPhysical,
     /// `(result, properties)`
     CreatePool,
+    /// `(result, location, allocation type)`
+    FindPool,
     /// `(pool)`
     TrimPool,
     DestroyPool,
@@ -60,6 +62,12 @@ pub enum Operation {
     ResetPrimaryContext,
     ResetCurrentDevice,
     AddGraphMemory,
+    /// The parameters are the fifth argument, and from the second form on the sixth.
+    AddGraphNode,
+    /// `(graph, stream)`
+    LaunchGraph,
+    /// `(device)`
+    TrimGraphs,
     /// `(name, result, version, flags)`
     GetProcAddress,
     /// `(free result, total result)`
@@ -136,6 +144,8 @@ macro_rules! with_table {
             cuMemUnmap (Driver, 10020, Unmap)
             cuMemRetainAllocationHandle (Driver, 11000, RetainPhysical)
             cuMemPoolCreate (Driver, 11020, CreatePool)
+            cuMemGetDefaultMemPool (Driver, 13000, FindPool)
+            cuMemGetMemPool (Driver, 13000, FindPool)
             cuMemPoolTrimTo (Driver, 11020, TrimPool)
             cuMemPoolDestroy (Driver, 11020, DestroyPool)
             cuCtxDestroy (Driver, 2000, DestroyContext)
@@ -146,6 +156,14 @@ macro_rules! with_table {
             cuDevicePrimaryCtxReset (Driver, 7000, ResetPrimaryContext)
             cuDevicePrimaryCtxReset_v2 (Driver, 11000, ResetPrimaryContext)
             cuGraphAddMemAllocNode (Driver, 11040, AddGraphMemory)
+            cuGraphAddNode (Driver, 12020, AddGraphNode)
+            cuGraphAddNode_v2 (Driver, 12030, AddGraphNode)
+            cuGraphAddNode_v3 (Driver, 13040, AddGraphNode)
+            cuGraphLaunch (Driver, 10000, LaunchGraph)
+            cuGraphLaunch_ptsz (Driver, 10000, LaunchGraph)
+            cuGraphUpload (Driver, 11010, LaunchGraph)
+            cuGraphUpload_ptsz (Driver, 11010, LaunchGraph)
+            cuDeviceGraphMemTrim (Driver, 11040, TrimGraphs)
             cuGetProcAddress (Driver, 11030, GetProcAddress)
             cuGetProcAddress_v2 (Driver, 12000, GetProcAddress)
             cuMemGetInfo_v2 (Driver, 3020, AskFreeAndTotal)
@@ -162,6 +180,12 @@ macro_rules! with_table {
             cuStreamBeginCapture_v2_ptsz (Driver, 10010, BeginCapture)
             cuStreamBeginCaptureToGraph (Driver, 12030, BeginCapture)
             cuStreamBeginCaptureToGraph_ptsz (Driver, 12030, BeginCapture)
+            cuStreamBeginCaptureToCig (Driver, 13010, BeginCapture)
+            cuStreamBeginCaptureToCig_ptsz (Driver, 13010, BeginCapture)
+            cuStreamBeginRecaptureToGraph (Driver, 13030, BeginCapture)
+            cuStreamBeginRecaptureToGraph_ptsz (Driver, 13030, BeginCapture)
+            cuStreamEndCaptureToCig (Driver, 13010, EndCapture)
+            cuStreamEndCaptureToCig_ptsz (Driver, 13010, EndCapture)
             cuStreamEndCapture (Driver, 10000, EndCapture)
             cuStreamEndCapture_ptsz (Driver, 10000, EndCapture)
             cuStreamDestroy (Driver, 2000, DestroyStream)

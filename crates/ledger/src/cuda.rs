@@ -29,6 +29,13 @@ impl Pool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct MemoryHandle(pub u64);
 
+impl MemoryHandle {
+    /// Stands for one rise in what the driver keeps for a device's graphs.
+    pub fn of_graphs(device: u32, rise: u32) -> Self {
+        Self(1 << 63 | u64::from(device) << 32 | u64::from(rise))
+    }
+}
+
 /// What a program names a block by when it frees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum BlockKey {
@@ -91,8 +98,6 @@ pub enum Change {
         context: Option<Context>,
         device: Option<u32>,
     },
-    /// A graph will allocate when it runs.
-    GraphMemoryAdded,
 }
 
 /// The sums that blocks are counted in: the ledger's, or a limit's.
@@ -290,7 +295,7 @@ impl<C: Pack> CudaBlocks<C> {
                 };
                 self.blocks.extract(died).into_iter().for_each(|entry| self.end(sums, entry));
             }
-            Change::PrimaryContextRetained { .. } | Change::GraphMemoryAdded => {}
+            Change::PrimaryContextRetained { .. } => {}
         }
         Some(())
     }

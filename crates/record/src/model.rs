@@ -113,7 +113,7 @@ pub struct Coverage {
     pub retention_is_known: bool,
     /// The interpreter's version, if there was one.
     pub python: Option<String>,
-    /// Calls that made graph memory nodes, which have no entry in any ledger.
+    /// Calls that made graph memory nodes, where the driver would not say what graphs hold.
     pub graph_calls: u64,
     /// Allocations filed under a shortened stack because a table was full.
     pub shortened_stacks: u64,

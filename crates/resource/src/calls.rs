@@ -12,7 +12,7 @@ use gpumem_tracker::{self as tracker, Tracker, buffers, supervisor};
 
 use crate::pool::{self, DevicePools};
 use crate::stages::{Driver, Error, Limited, Pooled, REFUSED, Resource, Served, Tracked};
-use crate::{device_limit, limits, query, readings, warning};
+use crate::{device_limit, graphs, limits, query, readings, warning};
 
 /// A bit for each operation whose runtime form has been seen to call a hooked driver function.
 /// Those are left to the driver's hook, so that the runtime sees the refusal and keeps its own last
@@ -27,6 +27,7 @@ pub fn dispatch(call: Call, arguments: Arguments) -> Status {
     match arguments {
         Arguments::Query(query) => query::answer(call, query),
         Arguments::Intercept(intercept) => pool::intercept(call, intercept),
+        Arguments::Graph(graph_call) => graphs::follow(call, graph_call),
         Arguments::Allocate(request) => {
             with_stages(call, is_drivers && !request.result.is_null(), |stages| {
                 allocate(stages, call, &request)
@@ -116,6 +117,10 @@ fn allocate(stages: &Stages, call: Call, request: &Request) -> Result<(), Error>
         Err(Error::OverLimit | Error::PoolIsFull) => {
             request.result.set_if_mapped(0);
             REFUSED
+        }
+        Ok(Served::GraphNode) => {
+            graphs::note_allocation_node();
+            return Ok(());
         }
         outcome => return outcome.map(drop),
     };

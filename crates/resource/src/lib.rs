@@ -5,6 +5,7 @@
 mod calls;
 pub mod device_limit;
 mod driver_pools;
+mod graphs;
 pub mod heap;
 pub mod host_limit;
 pub mod limits;
@@ -26,6 +27,7 @@ pub use refusal::Refusal;
 /// A forked child has no device memory, and is no member of its parent's group.
 pub fn start_in_child(child: &Child) {
     calls::start_in_child();
+    graphs::start_in_child(child);
     share::start_in_child(child);
     limits::LIMITS.start_in_child(child);
     host_limit::start_in_child(child);

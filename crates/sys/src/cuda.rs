@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use cudarc::driver::sys::{
-    CUdevice_attribute, CUmemAccessDesc, CUmemAllocationGranularity_flags, CUmemAllocationProp,
-    CUmemPool_attribute, CUpointer_attribute, CUresult,
+    CUdevice_attribute, CUgraphMem_attribute, CUmemAccessDesc, CUmemAllocationGranularity_flags,
+    CUmemAllocationProp, CUmemPool_attribute, CUpointer_attribute, CUresult,
 };
 
 use crate::loader::{self, Code, c_name};
@@ -63,10 +63,12 @@ functions! {
     pub fn cuDeviceGetAttribute(value: &mut c_int, attribute: CUdevice_attribute, device: u32);
     pub fn cuDeviceGetCount(count: &mut u32);
     pub fn cuDeviceGetDefaultMemPool(pool: &mut Handle, device: u32);
+    pub fn cuDeviceGetGraphMemAttribute(device: u32, attribute: CUgraphMem_attribute, value: &mut u64);
     pub fn cuDeviceGetMemPool(pool: &mut Handle, device: u32);
     fn cuDeviceGetPCIBusId(text: &mut [u8; 32], room: c_int, device: u32);
     pub fn cuDeviceGetUuid(uuid: &mut [u8; 16], device: u32);
     pub fn cuDeviceGetUuid_v2(uuid: &mut [u8; 16], device: u32);
+    pub fn cuDeviceGraphMemTrim(device: u32);
     pub fn cuDevicePrimaryCtxGetState(device: u32, flags: &mut c_uint, is_active: &mut c_int);
     pub fn cuDeviceTotalMem_v2(bytes: &mut u64, device: u32);
     pub fn cuEventCreate(event: &mut Handle, flags: c_uint);
@@ -74,6 +76,7 @@ functions! {
     pub fn cuEventQuery(event: Handle);
     pub fn cuEventRecord(event: Handle, stream: Handle);
     pub fn cuEventSynchronize(event: Handle);
+    pub fn cuGraphUpload(graph: Handle, stream: Handle);
     pub fn cuMemAddressReserve(start: &mut Handle, bytes: u64, alignment: u64, hint: Handle, flags: u64);
     pub fn cuMemAlloc_v2(address: &mut Handle, bytes: u64);
     pub fn cuMemCreate(handle: &mut Handle, bytes: u64, properties: &CUmemAllocationProp, flags: u64);

@@ -76,7 +76,7 @@ pub unsafe fn give_text(place: *mut u8, room: i32, text: &str) -> Outcome {
 
 fn find(name: &CStr, version: i32, flags: u64) -> Option<usize> {
     use crate::{
-        contexts, copies, devices, events, kernels, memory, pointers, pools, streams, vmm,
+        contexts, copies, devices, events, graphs, kernels, memory, pointers, pools, streams, vmm,
     };
     let modules = [
         FUNCTIONS,
@@ -84,6 +84,7 @@ fn find(name: &CStr, version: i32, flags: u64) -> Option<usize> {
         copies::FUNCTIONS,
         devices::FUNCTIONS,
         events::FUNCTIONS,
+        graphs::FUNCTIONS,
         pointers::FUNCTIONS,
         kernels::FUNCTIONS,
         memory::FUNCTIONS,

@@ -9,6 +9,7 @@ mod copies;
 mod devices;
 mod events;
 mod fork;
+mod graphs;
 mod kernels;
 mod memory;
 mod nvml;

@@ -5,10 +5,10 @@ use crate::api::{Error, Out, Outcome, give};
 use crate::pages::Pages;
 use crate::state::{Block, Kind, Owner, State, state};
 use crate::streams::per_thread;
-use crate::vmm::{Access, Properties};
+use crate::vmm::{Access, Location, Properties};
 use crate::work::Action;
 
-const STEP_BYTES: u64 = 32 << 20;
+pub const STEP_BYTES: u64 = 32 << 20;
 
 pub struct Pool {
     kind: Kind,
@@ -95,6 +95,7 @@ fn allocate(result: Out<u64>, bytes: u64, pool: Option<u64>, stream: u64) -> Out
     let pool = pool.unwrap_or(state.devices[ordinal].current_pool);
     let (kind, pages) = (state.pool(pool)?.kind, Pages::new(bytes)?);
     let owner = if state.is_capturing(stream) {
+        state.graphs.captured_bytes += bytes;
         Owner::Graph
     } else {
         state.take_from_pool(pool, bytes).map(|()| Owner::Pool(pool))?
@@ -142,6 +143,16 @@ api! {
     fn cuDeviceGetMemPool(result: Out<u64>, device: i32) {
         let state = state();
         give(result, state.devices[state.ordinal(device)?].current_pool)
+    }
+    fn cuMemGetDefaultMemPool @ 13000 (result: Out<u64>, location: &Location, allocation_type: u32) {
+        let mut state = state();
+        let (kind, new) = (location.kind(allocation_type, &state)?, state.new_handle());
+        let handle = match kind {
+            Kind::Device(ordinal) => state.devices[ordinal].default_pool,
+            _ => *state.default_pools.entry(kind).or_insert(new),
+        };
+        state.pools.entry(handle).or_insert(Pool::new(kind));
+        give(result, handle)
     }
     fn cuDeviceSetMemPool(device: i32, pool: u64) {
         let mut state = state();

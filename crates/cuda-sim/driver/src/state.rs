@@ -6,6 +6,7 @@ use std::{env, fs, process};
 
 use crate::api::{Error, Outcome};
 use crate::events::Event;
+use crate::graphs::Graphs;
 use crate::pages::Pages;
 use crate::pools::Pool;
 use crate::sharing::Sharing;
@@ -65,9 +66,12 @@ pub struct State {
     pub contexts: HashMap<u64, usize>,
     pub blocks: BTreeMap<u64, Block>,
     pub pools: HashMap<u64, Pool>,
+    /// The default pools that are not a device's own.
+    pub default_pools: BTreeMap<Kind, u64>,
     pub streams: Streams,
     pub events: HashMap<u64, Event>,
     pub work: Work,
+    pub graphs: Graphs,
     /// Each device that may use another's plain blocks, and that other.
     pub peers: HashSet<(usize, usize)>,
     pub vmm: Vmm,

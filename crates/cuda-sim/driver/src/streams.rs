@@ -246,7 +246,7 @@ api! {
         *mode = CAPTURE_MODE.replace(*mode);
         Ok(())
     }
-    fn cuStreamBeginCapture_v2 @ 10010 (handle: u64) {
+    fn cuStreamBeginCapture_v2 @ 10010 | cuStreamBeginCaptureToGraph @ 12030 | cuStreamBeginRecaptureToGraph @ 13030 (handle: u64) {
         with_stream(handle, |state, id| {
             state.streams.get(id).capture = Capture::Active;
             Ok(())
@@ -257,10 +257,10 @@ api! {
             Capture::Active => {
                 let joined = state.streams.all.iter_mut().filter(|stream| stream.capture == Capture::Joined);
                 joined.for_each(|stream| stream.capture = Capture::None);
-                give(graph, state.new_handle())
+                let bytes = std::mem::take(&mut state.graphs.captured_bytes);
+                give(graph, state.new_graph(bytes))
             }
             _ => Err(Error::CaptureInvalidated),
         })
     }
-    fn cuGraphDestroy() { Ok(()) }
 }

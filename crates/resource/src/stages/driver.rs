@@ -86,6 +86,10 @@ impl Resource for Driver<'_> {
                 known::add_pool(Pool(result.get()), space);
                 Change::PoolCreated(Pool(result.get()), space)
             }),
+            FindPool { result, space } => {
+                space.inspect(|&space| known::add_pool(Pool(result.get()), space));
+                None
+            }
             TrimPool { pool, .. } => pool_bytes(pool).map(|bytes| Change::PoolRead(pool, bytes)),
             DestroyPool(pool) => {
                 known::remove_pool(pool);
@@ -102,7 +106,6 @@ impl Resource for Driver<'_> {
                 driver::primary_context_is_gone(device).then(|| primary_ended(device))
             }
             ResetPrimaryContext { .. } => reset_device.map(primary_ended),
-            AddGraphMemory => Some(Change::GraphMemoryAdded),
         })
     }
 
@@ -128,6 +131,7 @@ fn in_pool(address: DevicePtr, named: Option<Pool>, bytes: u64) -> Allocation {
     let device = driver::device_of(address).unwrap_or_else(driver::current_device);
     let on_host = named.is_some() && driver::is_on_host(address);
     let space = if on_host { Space::Pinned } else { Space::Device(device) };
+    let space = named.and_then(known::space_of).unwrap_or(space);
     let pool = named.or_else(|| driver::current_pool(device));
     let lifetime = Lifetime::Pool(pool.unwrap_or(Pool(device.into())));
     Allocation {

@@ -137,6 +137,11 @@ impl<R: Resource> Resource for Limited<'_, R> {
     }
 }
 
+/// Keeps what the driver holds meanwhile from being taken for a context's cost.
+pub fn as_one_call<T>(work: impl FnOnce() -> T) -> T {
+    if limits::are_on() { around(&LIMITS, |_| (), work, |_, (), _| ()) } else { work() }
+}
+
 /// Makes a call with no lock held, between two changes of the counters.
 fn around<Before, T>(
     limits: &Limits,

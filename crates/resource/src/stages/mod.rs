@@ -13,7 +13,7 @@ use gpumem_ledger::{BlockKey, Change, DevicePtr, Lifetime, MemoryHandle, Placeme
 use gpumem_record::Space;
 
 pub use driver::{Driver, REFUSED};
-pub use limited::Limited;
+pub use limited::{Limited, as_one_call};
 pub use pooled::{Pooled, Pools};
 pub use tracked::{Tracked, enter_in_ledger};
 

@@ -18,10 +18,7 @@ impl<R: Resource> Resource for Tracked<R> {
             Ok(Served::Memory(allocation)) => {
                 enter_in_ledger(&inside, allocation, AllocatorMarks::kind())
             }
-            Ok(Served::GraphNode) => {
-                _ = tracker::with(&inside, |own| apply(own, Change::GraphMemoryAdded))
-            }
-            Ok(Served::NothingNew) => {}
+            Ok(Served::GraphNode | Served::NothingNew) => {}
             Err(error) => {
                 if let Some(demand) = error.is_shortage().then(|| request.demand()).flatten() {
                     let refusal = Refusal::new(demand.space, demand.bytes);
@@ -61,10 +58,8 @@ pub fn enter_in_ledger(inside: &ReentrancyGuard, allocation: Allocation, kind: K
 
 fn apply(tracker: &mut Tracker, change: Change) {
     tracker.cuda.apply(&mut tracker.accounts, change);
-    match change {
-        Change::Mapped { start, bytes, .. } => tracker.add_slab_range(start.0, bytes),
-        Change::GraphMemoryAdded => tracker.coverage.graph_calls += 1,
-        _ => {}
+    if let Change::Mapped { start, bytes, .. } = change {
+        tracker.add_slab_range(start.0, bytes);
     }
 }
 
