@@ -4,7 +4,7 @@ TRACES ?= ../shared/traces
 TENSORFLOW := .venvs/tf-2.22
 OLDER_TENSORFLOWS := $(patsubst %,.venvs/tf-%/ready,2.3 2.5 2.10 2.11 2.15 2.18)
 
-.PHONY: build install wheel demo test test-matrix accuracy soak lint bench bench-batches bench-pool simulator gpu-bundle gpu-check
+.PHONY: build install wheel demo test test-matrix test-aarch64 accuracy soak lint bench bench-batches bench-pool simulator gpu-bundle gpu-check
 
 build:
 	cargo build --release --locked
@@ -25,6 +25,9 @@ test: simulator $(TENSORFLOW)/ready .venvs/readers/ready
 
 test-matrix: simulator $(TENSORFLOW)/ready $(OLDER_TENSORFLOWS)
 	cargo test --locked --test e2e -- --ignored --nocapture --skip soak:: --skip injection::
+
+test-aarch64: simulator .venvs/aarch64/ready
+	scripts/test-aarch64
 
 accuracy: simulator .venvs/corpus/ready
 	cargo build --release --locked --workspace
@@ -67,7 +70,10 @@ simulator:
 	scripts/install-simulator $(RELEASE)
 
 .venvs/glibc/ready:
-	scripts/fetch-glibc $(@D)
+	scripts/fetch-debs $(@D) trixie amd64 libc6
+
+.venvs/aarch64/ready:
+	scripts/fetch-debs $(@D) bookworm arm64 python3 libstdc++6 libjemalloc2 libtcmalloc-minimal4
 
 .venvs/%/ready: requirements/%.txt
 	scripts/make-venv $*

@@ -1,11 +1,12 @@
 """Builds the command and the library with cargo, and installs them in bin/ and lib/.
 
 They link to no Python, so one wheel serves every interpreter. With GLIBC set, cargo-zigbuild links
-them for that version of glibc.
+them for that version of glibc, and for the processor that MACHINE names.
 """
 
 import json
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -19,12 +20,17 @@ STAGED = Path("build/staged")
 FILES = {"bin": "gpumem", "lib": "libgpumem.so"}
 
 
+def machine() -> str:
+    return os.environ.get("MACHINE") or platform.machine()
+
+
 class Build(build):
     def run(self) -> None:
         if not shutil.which("cargo"):
             raise SystemExit("gpumem is built with Rust 1.89 or later, and cargo is not on PATH")
         glibc = os.environ.get("GLIBC")
-        how = ["zigbuild", "--target", f"x86_64-unknown-linux-gnu.{glibc}"] if glibc else ["build"]
+        target = f"{machine()}-unknown-linux-gnu.{glibc}"
+        how = ["zigbuild", "--target", target] if glibc else ["build"]
         command = [
             "cargo",
             *how,
@@ -46,7 +52,7 @@ class Binaries(Distribution):
 
 class Wheel(bdist_wheel):
     def get_tag(self) -> "tuple[str, str, str]":
-        return "py3", "none", super().get_tag()[2]
+        return "py3", "none", f"linux_{machine()}"
 
 
 setup(

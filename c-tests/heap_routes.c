@@ -28,7 +28,7 @@ NAMED static void by_posix_memalign(void) {
 }
 
 /* jemalloc has no pvalloc, so this block must not be freed. */
-NAMED static void by_pvalloc(void) { CHECK(keep(pvalloc(5000))); }
+NAMED static void by_pvalloc(void) { CHECK(keep(pvalloc(65000))); }
 
 NAMED static void by_failed_realloc(void) {
   volatile size_t too_much = SIZE_MAX / 2;

@@ -2,8 +2,9 @@
 #include "check.h"
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
-#define PAGE 4096
+#define PAGE ((size_t)getpagesize())
 #define MAP(bytes) (char *)mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
 
 NAMED static void rounded_up(void) { CHECK(MAP(PAGE + 1) != MAP_FAILED); }

@@ -6,7 +6,7 @@ use std::ptr;
 
 use gpumem_resource::heap::{self, ABSURD_BYTES, SMALLEST_SLAB_BYTES, TENSOR_ALIGNMENT};
 use gpumem_resource::host_limit::{self, Purpose, Tally, slabs};
-use gpumem_sys::kernel::{self, PAGE_BYTES};
+use gpumem_sys::kernel::{self, page_bytes};
 
 use crate::next::{self, Pointer};
 
@@ -49,12 +49,12 @@ unsafe extern "C" fn memalign(alignment: usize, bytes: usize) -> Pointer {
 
 unsafe extern "C" fn valloc(bytes: usize) -> Pointer {
     // SAFETY: the caller's contract.
-    allocate(bytes, PAGE_BYTES, || unsafe { next::VALLOC.real()(bytes) })
+    allocate(bytes, page_bytes(), || unsafe { next::VALLOC.real()(bytes) })
 }
 
 unsafe extern "C" fn pvalloc(bytes: usize) -> Pointer {
     // SAFETY: the caller's contract.
-    allocate(bytes, PAGE_BYTES, || unsafe { next::PVALLOC.real()(bytes) })
+    allocate(bytes, page_bytes(), || unsafe { next::PVALLOC.real()(bytes) })
 }
 
 unsafe extern "C" fn posix_memalign(result: *mut Pointer, alignment: usize, bytes: usize) -> c_int {

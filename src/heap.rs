@@ -6,7 +6,7 @@ use std::ptr;
 
 use gpumem_resource::heap;
 use gpumem_sys::arch::start_cache_line;
-use gpumem_sys::kernel::{self, PAGE_BYTES};
+use gpumem_sys::kernel::{self, page_bytes};
 use gpumem_sys::{filter, thread};
 
 use crate::bootstrap;
@@ -40,14 +40,14 @@ unsafe extern "C" fn memalign(alignment: usize, bytes: usize) -> Pointer {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn valloc(bytes: usize) -> Pointer {
     // SAFETY: the caller's contract.
-    allocate(bytes, PAGE_BYTES, move || unsafe { next::VALLOC.get()(bytes) })
+    allocate(bytes, page_bytes(), move || unsafe { next::VALLOC.get()(bytes) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pvalloc(bytes: usize) -> Pointer {
-    let rounded = bytes.checked_next_multiple_of(PAGE_BYTES).unwrap_or(usize::MAX);
+    let rounded = bytes.checked_next_multiple_of(page_bytes()).unwrap_or(usize::MAX);
     // SAFETY: the caller's contract.
-    allocate(rounded, PAGE_BYTES, move || unsafe { next::PVALLOC.get()(bytes) })
+    allocate(rounded, page_bytes(), move || unsafe { next::PVALLOC.get()(bytes) })
 }
 
 #[unsafe(no_mangle)]

@@ -13,7 +13,7 @@ fn run_sets_the_preload_and_the_variables() {
     let job = gpumem().args(["run", "--sample", "0", "--"]);
     let program = compile("heap_routes.c", job.folder(), "leaks", &[]);
     let outcome = job.arg(program).run();
-    outcome.assert_blames("leaked", "pvalloc(5000)");
+    outcome.assert_blames("leaked", "pvalloc(65000)");
     assert_eq!(outcome.stdout, "done\n");
 
     let echo =

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use crate::support::{Job, built, number, text};
+use crate::support::{Job, built, number, page_bytes, text};
 
 const ROUTES: &[(&str, &str, u64)] = &[
     ("by_malloc", "host", 1001),
@@ -13,7 +13,7 @@ const ROUTES: &[(&str, &str, u64)] = &[
     ("by_aligned_alloc", "host", 1024),
     ("by_memalign", "host", 1006),
     ("by_valloc", "host", 1007),
-    ("by_pvalloc", "host", 8192),
+    ("by_pvalloc", "host", 65536),
     ("by_strdup", "host", 12),
     ("by_failed_realloc", "host", 1008),
 ];
@@ -58,7 +58,7 @@ fn anonymous_mappings_are_counted_by_the_page() {
         ("after_failed_calls", 6),
         ("partly_replaced", 7),
     ];
-    let expected = pages.map(|(function, count)| (function, "host", count * 4096));
+    let expected = pages.map(|(function, count)| (function, "host", count * page_bytes()));
     Job::c("mappings.c", &[]).exact().run().assert_findings(&expected);
 }
 

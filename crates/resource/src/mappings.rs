@@ -6,7 +6,7 @@ use std::ops::Range;
 use gpumem_cuda::CudaCalls;
 use gpumem_ledger::{Charge, Residency};
 use gpumem_record::{Kind, Space};
-use gpumem_sys::kernel::{self, PAGE_BYTES};
+use gpumem_sys::kernel::{self, page_bytes};
 use gpumem_sys::thread::ReentrancyGuard;
 use gpumem_sys::{allocator, signal};
 use gpumem_tracker::supervisor::{self, Context};
@@ -163,7 +163,7 @@ fn refuse_blindly<T>() -> Option<T> {
 }
 
 fn pages(start: usize, bytes: usize) -> Range<u64> {
-    let bytes = bytes.checked_next_multiple_of(PAGE_BYTES).unwrap_or_default();
+    let bytes = bytes.checked_next_multiple_of(page_bytes()).unwrap_or_default();
     start as u64..start.saturating_add(bytes) as u64
 }
 

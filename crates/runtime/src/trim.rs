@@ -75,7 +75,7 @@ impl Trimmer {
         resident::read(inside, Reader::Service { is_busy: true });
         host_limit::read(inside);
         let [left_bytes, _] = levels([Gauge::Kept, Gauge::Live]);
-        let refault_ns = freed_bytes / kernel::PAGE_BYTES as u64 * REFAULT_NS_PER_PAGE;
+        let refault_ns = freed_bytes / kernel::page_bytes() as u64 * REFAULT_NS_PER_PAGE;
         self.credit_ns -= (kernel::thread_processor_ns() - began_ns + refault_ns) as i64;
         // What the program has freed since the trim is not stuck.
         self.stuck_bytes = left_bytes.min(kept_bytes.saturating_sub(freed_bytes));

@@ -60,7 +60,7 @@ fn main() {
     starts.into_iter().filter_map(module).for_each(|module| unwinder.add_module(module));
     let mut cache = CacheX86_64::new_in();
     let mut theirs = || {
-        let (Registers { instruction, stack, frame }, mut extent) =
+        let (Registers { instruction, stack, frame, .. }, mut extent) =
             (Registers::here(), Extent::new(inside.thread));
         let mut read = |address| extent.word(address as usize).map(|word| word as u64).ok_or(());
         let registers = UnwindRegsX86_64::new(instruction as u64, stack as u64, frame as u64);

@@ -14,8 +14,8 @@ static LAST_STACKS: [Lock<LastStack>; 1 << LAST_STACKS_BITS] =
 
 #[derive(Clone, Copy)]
 pub struct Step {
-    /// The frame's stack pointer, and the address that it will be returned to.
-    pub stack: usize,
+    /// Where the stack has the address at which this frame will be returned to, and that address.
+    pub return_slot: usize,
     pub instruction: usize,
     /// The bits of its `NativeFrame`, or zero if it is not kept.
     pub frame: u64,
@@ -32,7 +32,7 @@ pub struct LastStack {
 impl LastStack {
     const EMPTY: Self = Self {
         owner: (0, 0),
-        steps: [Step { stack: 0, instruction: 0, frame: 0 }; MAX_STEPS],
+        steps: [Step { return_slot: 0, instruction: 0, frame: 0 }; MAX_STEPS],
         count: 0,
     };
 
@@ -54,10 +54,10 @@ impl LastStack {
 
     /// Drops the steps inside this frame. Returns whether the frame itself is the next one.
     #[inline(always)]
-    pub fn meets(&mut self, stack: usize, instruction: usize) -> bool {
+    pub fn meets(&mut self, return_slot: usize, instruction: usize) -> bool {
         while let Some(last) = self.steps[..self.count].last() {
-            if last.stack >= stack {
-                return (last.stack, last.instruction) == (stack, instruction);
+            if last.return_slot >= return_slot {
+                return (last.return_slot, last.instruction) == (return_slot, instruction);
             }
             self.count -= 1;
         }

@@ -42,15 +42,16 @@ impl NativeStack {
     ) {
         let (thread, mut extent) = (inside.thread, Extent::new(inside.thread));
         let still_holds = |step: &Step| {
-            extent::own_word(thread, arch::return_address_slot(step.stack))
+            extent::own_word(thread, step.return_slot).map(arch::code_address)
                 == Some(step.instruction)
         };
         let (mut cached, mut fresh) =
             (LastStack::of(thread, still_holds), ArrayVec::<Step, MAX_FRESH_STEPS>::new());
         let (mut registers, mut has_met, mut is_kept) = (Some(Registers::here()), false, true);
         while let Some(now) = registers {
-            has_met =
-                cached.as_mut().is_some_and(|cached| cached.meets(now.stack, now.instruction));
+            has_met = cached
+                .as_mut()
+                .is_some_and(|cached| cached.meets(now.return_slot, now.instruction));
             if has_met || self.frames.is_full() {
                 is_kept &= has_met;
                 break;
@@ -59,7 +60,7 @@ impl NativeStack {
                 is_kept = false;
                 break;
             };
-            let step = Step { stack: now.stack, instruction: now.instruction, frame };
+            let step = Step { return_slot: now.return_slot, instruction: now.instruction, frame };
             self.push(&step);
             is_kept &= fresh.try_push(step).is_ok();
             // With a branch for the usual rule, the processor need not wait for the cache to say so.
@@ -90,7 +91,7 @@ impl NativeStack {
             let mut whole = Self::default();
             gpumem_sys::stack::trace(|instruction| {
                 look_up(instruction, &mut describe).is_some_and(|[rule, frame]| {
-                    whole.push(&Step { stack: 0, instruction, frame });
+                    whole.push(&Step { return_slot: 0, instruction, frame });
                     rule != Rule::END.pack() && !whole.frames.is_full()
                 })
             });

@@ -1,7 +1,7 @@
 //! Which words of a stack may be read. Unwind tables can be wrong, and a fiber's stack can be
 //! unmapped between two walks, so only the thread's own stack is ever taken on trust.
 
-use crate::kernel::{self, PAGE_BYTES};
+use crate::kernel::{self, SMALLEST_PAGE_BYTES};
 use crate::memory;
 use crate::thread::Thread;
 
@@ -37,7 +37,8 @@ impl<'a> Extent<'a> {
 
     #[inline(always)]
     pub fn word(&mut self, address: usize) -> Option<usize> {
-        let is_readable = is_own(self.thread, address) || self.admit(address & !(PAGE_BYTES - 1));
+        let is_readable =
+            is_own(self.thread, address) || self.admit(address & !(SMALLEST_PAGE_BYTES - 1));
         // SAFETY: an aligned word lies on one page, and that page is readable.
         (is_readable && address.is_multiple_of(8)).then(|| unsafe { memory::read(address) })
     }
@@ -58,12 +59,14 @@ fn extend(thread: &Thread, page: usize) {
         // glibc puts a thread's own storage at the top of its stack, except for the first thread.
         let is_first = kernel::thread_id() as u32 == std::process::id();
         let top = if is_first { kernel::first_stack_top() } else { thread.id() };
-        thread.own_stack.set([top & !(PAGE_BYTES - 1), (top | (PAGE_BYTES - 1)) + 1]);
+        thread
+            .own_stack
+            .set([top & !(SMALLEST_PAGE_BYTES - 1), (top | (SMALLEST_PAGE_BYTES - 1)) + 1]);
     }
     let [start, end] = thread.own_stack.get();
     if (thread.stack_floor.get().max(start.saturating_sub(REACH_BYTES))..start).contains(&page) {
         // Going upward, since a read below the first thread's stack would make it grow.
-        match (page..start).step_by(PAGE_BYTES).find(|&page| !memory::is_readable(page)) {
+        match (page..start).step_by(SMALLEST_PAGE_BYTES).find(|&page| !memory::is_readable(page)) {
             Some(gap) => thread.stack_floor.set(gap),
             None => thread.own_stack.set([page, end]),
         }

@@ -10,7 +10,7 @@ use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64, Sym64};
 use object::read::elf::NoteIterator;
 use object::{LittleEndian as LE, pod};
 
-use crate::kernel::PAGE_BYTES;
+use crate::kernel::{SMALLEST_PAGE_BYTES, page_bytes};
 use crate::loader::{self, Object};
 use crate::memory;
 use crate::procfs::Maps;
@@ -64,7 +64,7 @@ impl Image {
         }
         let offset = header.e_phoff.get(LE) as usize;
         let mut table = vec![0; usize::from(header.e_phnum.get(LE)) * size_of::<Segment>()];
-        if offset.checked_add(table.len())? <= PAGE_BYTES {
+        if offset.checked_add(table.len())? <= SMALLEST_PAGE_BYTES {
             let length = table.len();
             // SAFETY: the table is on the header's page, which was just read.
             table.copy_from_slice(unsafe { memory::bytes(start + offset, length) });
@@ -78,7 +78,7 @@ impl Image {
         let segments = pod::slice_from_all_bytes::<Segment>(&table).ok()?.to_vec();
         let mut image = Self { path, bias: 0, span: 0..0, segments, signature: None };
         let lowest = image.segments(elf::PT_LOAD).map(|range| range.start).min()?;
-        image.bias = start.wrapping_sub(lowest & !(PAGE_BYTES - 1));
+        image.bias = start.wrapping_sub(lowest & !(page_bytes() - 1));
         image.span = start..image.segments(elf::PT_LOAD).map(|range| range.end).max()?;
         image.signature = image.read_signature();
         Some(image)

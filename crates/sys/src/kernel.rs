@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 
-pub use crate::arch::PAGE_BYTES;
+pub use crate::arch::{SMALLEST_PAGE_BYTES, page_bytes};
 
 #[inline]
 pub fn errno() -> c_int {

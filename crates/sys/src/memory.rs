@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use crate::kernel::{self, PAGE_BYTES};
+use crate::kernel::{self, SMALLEST_PAGE_BYTES};
 use crate::{extent, thread};
 
 /// # Safety
@@ -23,7 +23,7 @@ pub unsafe fn bytes<'a>(address: usize, length: usize) -> &'a [u8] {
 
 /// Asks the kernel whether a page can be read. It changes `errno`.
 pub fn is_readable(address: usize) -> bool {
-    let page = address & !(PAGE_BYTES - 1);
+    let page = address & !(SMALLEST_PAGE_BYTES - 1);
     // SAFETY: the kernel copies the new mask in before it refuses the invalid first argument, so
     // the call changes nothing, and its error says whether the copy worked.
     unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1i64, page, 0usize, 8usize) };
@@ -34,27 +34,28 @@ pub fn is_readable(address: usize) -> bool {
 /// changes `errno`.
 pub fn resident_bytes(range: Range<u64>) -> Option<u64> {
     const CHUNK_PAGES: usize = 16 << 10;
-    let (start, end) = (range.start as usize & !(PAGE_BYTES - 1), range.end as usize);
+    let page_bytes = kernel::page_bytes();
+    let (start, end) = (range.start as usize & !(page_bytes - 1), range.end as usize);
     let (mut flags, mut pages) = (Vec::<u8>::new(), 0);
     flags.try_reserve_exact(CHUNK_PAGES).ok()?;
-    for chunk in (start..end).step_by(CHUNK_PAGES * PAGE_BYTES) {
-        flags.resize((end - chunk).div_ceil(PAGE_BYTES).min(CHUNK_PAGES), 0);
+    for chunk in (start..end).step_by(CHUNK_PAGES * page_bytes) {
+        flags.resize((end - chunk).div_ceil(page_bytes).min(CHUNK_PAGES), 0);
         // SAFETY: the kernel only looks the pages up, and writes one byte for each to `flags`.
         let status =
-            unsafe { libc::mincore(chunk as _, flags.len() * PAGE_BYTES, flags.as_mut_ptr()) };
+            unsafe { libc::mincore(chunk as _, flags.len() * page_bytes, flags.as_mut_ptr()) };
         (status == 0).then_some(())?;
         pages += flags.iter().map(|flag| u32::from(flag & 1)).sum::<u32>() as usize;
     }
-    Some((pages * PAGE_BYTES) as u64)
+    Some((pages * page_bytes) as u64)
 }
 
 /// Copies bytes that may not be mapped.
 pub fn try_read<const N: usize>(address: usize) -> Option<[u8; N]> {
-    const { assert!(N > 0 && N <= PAGE_BYTES) };
+    const { assert!(N > 0 && N <= SMALLEST_PAGE_BYTES) };
     let last = address.checked_add(N - 1)?;
     let can_read = |address| extent::is_own(thread::current(), address) || is_readable(address);
-    let readable =
-        can_read(address) && (address / PAGE_BYTES == last / PAGE_BYTES || can_read(last));
+    let readable = can_read(address)
+        && (address / SMALLEST_PAGE_BYTES == last / SMALLEST_PAGE_BYTES || can_read(last));
     // SAFETY: both pages that the range can touch have been read.
     readable.then(|| unsafe { read(address) })
 }
@@ -67,7 +68,7 @@ pub fn copy_text(address: usize, most: usize, text: &mut Vec<u8>) -> bool {
         if !is_readable(next) {
             return false;
         }
-        let room = (PAGE_BYTES - next % PAGE_BYTES).min(end - next);
+        let room = (SMALLEST_PAGE_BYTES - next % SMALLEST_PAGE_BYTES).min(end - next);
         // SAFETY: the kernel has just read this page.
         let part = unsafe { bytes(next, libc::strnlen(next as _, room)) };
         text.extend_from_slice(part);

@@ -49,7 +49,7 @@ pub fn can_grow() -> bool {
 /// Whether an entry could be split, as when part of it is taken out.
 #[inline]
 pub fn can_shrink() -> bool {
-    !is_exhausted() || has_room(4 * kernel::PAGE_BYTES)
+    !is_exhausted() || has_room(4 * kernel::page_bytes())
 }
 
 #[cold]
@@ -105,8 +105,8 @@ unsafe impl GlobalAlloc for OwnHeap {
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         if layout.size() >= LARGE_BLOCK_BYTES {
-            let skipped = block.align_offset(kernel::PAGE_BYTES);
-            let bytes = (layout.size() - skipped) / kernel::PAGE_BYTES * kernel::PAGE_BYTES;
+            let skipped = block.align_offset(kernel::page_bytes());
+            let bytes = (layout.size() - skipped) / kernel::page_bytes() * kernel::page_bytes();
             // SAFETY: these whole pages lie inside the block, whose contents are no longer wanted.
             unsafe { libc::madvise(block.add(skipped).cast(), bytes, libc::MADV_DONTNEED) };
         }
@@ -157,6 +157,6 @@ unsafe impl dlmalloc::Allocator for Pages {
     }
 
     fn page_size(&self) -> usize {
-        kernel::PAGE_BYTES
+        kernel::page_bytes()
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rustix::fs::{Dir, Mode, OFlags};
 
-use crate::kernel::PAGE_BYTES;
+use crate::kernel::page_bytes;
 
 /// One line of /proc/PID/maps.
 pub struct Region<'a> {
@@ -86,7 +86,7 @@ pub struct Resident {
 pub fn resident() -> Option<Resident> {
     let text = read_text("/proc/thread-self/statm");
     let mut bytes =
-        text.split(' ').skip(1).map(|pages| Some(pages.parse::<u64>().ok()? * PAGE_BYTES as u64));
+        text.split(' ').skip(1).map(|pages| Some(pages.parse::<u64>().ok()? * page_bytes() as u64));
     let (all, file_bytes) = (bytes.next()??, bytes.next()??);
     Some(Resident { anonymous_bytes: all.saturating_sub(file_bytes), file_bytes })
 }

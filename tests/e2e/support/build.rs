@@ -10,9 +10,26 @@ pub fn source(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+/// With `TEST_AARCH64`, the library and the programs are built for aarch64 and run under qemu. It names
+/// the folder that has their system libraries.
+pub fn emulated_root() -> Option<PathBuf> {
+    std::env::var_os("TEST_AARCH64").map(PathBuf::from)
+}
+
+/// The size of a page for the programs under test.
+pub fn page_bytes() -> u64 {
+    // SAFETY: it takes any name.
+    let own = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+    std::env::var("TEST_PAGE_BYTES").map_or(own, |bytes| bytes.parse().unwrap())
+}
+
 /// A file of the release build, which is brought up to date first.
 pub fn built(name: &str) -> PathBuf {
     static BUILD: Once = Once::new();
+    if emulated_root().is_some() && name != "gpumem" {
+        let folder = "aarch64/aarch64-unknown-linux-gnu/release";
+        return Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name(folder).join(name);
+    }
     BUILD.call_once(|| drop(make(&["simulator"])));
     Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("release").join(name)
 }
@@ -30,6 +47,9 @@ pub fn python_with(name: &str) -> PathBuf {
 
 /// Every supported interpreter on this machine, with its version.
 pub fn interpreters() -> Vec<(String, PathBuf)> {
+    if let Some(root) = emulated_root() {
+        return vec![("3".into(), root.join("usr/bin/python3"))];
+    }
     let listed = output_of(&mut Command::new(source("scripts/list-pythons")));
     let found: Vec<_> = listed.lines().filter_map(|line| line.split_once(' ')).collect();
     assert!(!found.is_empty(), "no Python from 3.8 to 3.14 was found");
@@ -39,8 +59,14 @@ pub fn interpreters() -> Vec<(String, PathBuf)> {
 /// Compiles a file of c-tests/ into `folder`. The simulator's libraries are there to link to.
 pub fn compile(file: &str, folder: &Path, name: &str, flags: &[&str]) -> PathBuf {
     let output = folder.join(name);
+    let compiler = match (emulated_root(), file.ends_with(".cpp")) {
+        (None, false) => "cc",
+        (None, true) => "c++",
+        (Some(_), false) => "aarch64-linux-gnu-gcc",
+        (Some(_), true) => "aarch64-linux-gnu-g++",
+    };
     output_of(
-        Command::new(if file.ends_with(".cpp") { "c++" } else { "cc" })
+        Command::new(compiler)
             .args(["-O2", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-o"])
             .args([&output, &source("c-tests").join(file)])
             .args([OsStr::new("-L"), built("cuda-sim").as_os_str()])
@@ -53,6 +79,13 @@ pub fn compile(file: &str, folder: &Path, name: &str, flags: &[&str]) -> PathBuf
 
 /// With `TEST_GLIBC`, programs run on the C library in that folder.
 fn other_glibc() -> Option<String> {
+    // qemu redirects a path when it is opened, but not when it is only looked at.
+    if let Some(root) = emulated_root() {
+        return Some(format!(
+            "-Wl,--disable-new-dtags,-rpath={}/lib/aarch64-linux-gnu",
+            root.display()
+        ));
+    }
     let folder = std::env::var("TEST_GLIBC").ok()?;
     Some(format!(
         "-Wl,--dynamic-linker={folder}/ld-linux-x86-64.so.2,--disable-new-dtags,-rpath={folder}"

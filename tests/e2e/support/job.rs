@@ -11,7 +11,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 use wait_timeout::ChildExt;
 
-use super::{Outcome, built, compile, python_with, source};
+use super::{Outcome, built, compile, emulated_root, page_bytes, python_with, source};
 
 const TIMEOUT: Duration = Duration::from_secs(300);
 const CUDA_LIBRARIES: &[&str] = &["-lcuda", "-lcudart", "-lcublas", "-lcudnn"];
@@ -66,11 +66,8 @@ impl Job {
     }
 
     fn in_folder(folder: TempDir, program: impl AsRef<OsStr>) -> Self {
-        let mut command = Command::new(program);
-        command
-            .current_dir(folder.path())
-            .env_clear()
-            .env("PATH", std::env::var_os("PATH").unwrap());
+        let mut command = command_for(program.as_ref());
+        command.current_dir(folder.path()).env("PATH", std::env::var_os("PATH").unwrap());
         // A real GPU on this machine stays out of the tests.
         command.envs([
             ("LANG", "C.UTF-8"),
@@ -165,6 +162,26 @@ impl Job {
             folder: self.folder,
         }
     }
+}
+
+/// A command with an empty environment, under qemu if the program is for aarch64.
+fn command_for(program: &OsStr) -> Command {
+    let is_foreign = |_: &PathBuf| program != built("gpumem") && Path::new(program).is_absolute();
+    let Some(root) = emulated_root().filter(is_foreign) else {
+        let mut command = Command::new(program);
+        command.env_clear();
+        return command;
+    };
+    // It is linked statically, so LD_PRELOAD reaches only the program.
+    let mut command = Command::new("qemu-aarch64-static");
+    // With larger pages, qemu 7 refuses SVE's loads from the end of the loader's data.
+    let processor = if page_bytes() == 4096 { "max,pauth-impdef=on" } else { "neoverse-n1" };
+    command
+        .env_clear()
+        .args(["-cpu", processor, "-p", &page_bytes().to_string(), "-L"])
+        .arg(root)
+        .arg(program);
+    command
 }
 
 /// Tests that run in the background or under nohup would hand these on as ignored.

@@ -1,4 +1,4 @@
-//! Where each CPython version keeps what a search reads, as byte offsets on x86-64.
+//! Where each CPython version keeps what a search reads, as byte offsets, with 64-bit words.
 //!
 //! `c-tests/python_layout.c` prints the same names from a version's headers, and a test compares them.
 

@@ -5,11 +5,6 @@
 
 use crate::loader::{Code, as_function};
 
-/// An entry point's index goes in these low bits of a word, below an address.
-pub const INDEX_BITS: u32 = 16;
-/// The distance between the entry points of [`numbered_stubs`](crate::numbered_stubs).
-pub const STUB_BYTES: usize = 16;
-
 /// The registers that [`route_by_number`](crate::route_by_number) saves.
 #[repr(C)]
 pub struct SavedArguments {

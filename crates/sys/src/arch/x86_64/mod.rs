@@ -1,8 +1,6 @@
 //! x86-64, with the System V calling convention.
 
-mod cfi;
 mod entry_points;
-mod registers;
 mod thread_slot;
 
 use std::arch::asm;
@@ -11,14 +9,47 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub use cfi::{Rule, Scratch};
-pub use entry_points::{INDEX_BITS, STUB_BYTES, SavedArguments, call_with_result};
-pub use registers::{Registers, return_address_slot};
+use gimli::{Register, Vendor, X86_64};
 
-pub const PAGE_BYTES: usize = 4096;
+pub use entry_points::{SavedArguments, call_with_result};
+
+pub(super) const STACK_POINTER: Register = X86_64::RSP;
+pub(super) const FRAME_POINTER: Register = X86_64::RBP;
+pub(super) const RETURN_ADDRESS: Register = X86_64::RA;
+pub(super) const DWARF_VENDOR: Vendor = Vendor::Default;
 
 /// The versions that glibc has given `dlsym`.
 pub const DLSYM_VERSIONS: [&CStr; 2] = [c"GLIBC_2.2.5", c"GLIBC_2.34"];
+
+#[inline(always)]
+pub fn page_bytes() -> usize {
+    super::SMALLEST_PAGE_BYTES
+}
+
+/// The instruction, stack and frame pointers of the function that this is inlined in.
+#[inline(always)]
+pub(super) fn pointers() -> [usize; 3] {
+    let (instruction, stack, frame): (usize, usize, usize);
+    // SAFETY: this only copies registers. The outputs are named so that none of them is rbp.
+    unsafe {
+        asm!(
+            "lea rax, [rip]",
+            "mov rcx, rsp",
+            "mov rdx, rbp",
+            out("rax") instruction,
+            out("rcx") stack,
+            out("rdx") frame,
+            options(nomem, nostack, preserves_flags),
+        );
+    }
+    [instruction, stack, frame]
+}
+
+/// The instruction that a saved return address stands for.
+#[inline(always)]
+pub fn code_address(saved: usize) -> usize {
+    saved
+}
 
 /// The addresses of gpumem's own code.
 #[inline]

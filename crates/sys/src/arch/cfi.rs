@@ -3,12 +3,16 @@
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, Operation, Register,
     RegisterRule, UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection,
-    UnwindTableRow, X86_64,
+    UnwindTableRow,
 };
 
+use super::port::{DWARF_VENDOR, FRAME_POINTER, RETURN_ADDRESS, STACK_POINTER};
 use crate::image::Image;
 
-/// How to find the caller's stack pointer. The return address lies just below it.
+/// A packed rule has room for a frame of 128 MiB.
+const STACK_OFFSET_BITS: u32 = 28;
+
+/// How to find the caller's stack pointer.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
 pub enum CallerStack {
@@ -36,14 +40,17 @@ pub struct Rule {
     pub(super) stack: CallerStack,
     pub(super) stack_offset: i32,
     pub(super) frame: CallerFrame,
-    pub(super) frame_offset: i16,
+    /// Where the frame pointer and the return address are saved. A negative count is from the top of
+    /// the frame, and any other from its base, where aarch64 has them however large the frame is.
+    pub(super) frame_words: i16,
+    pub(super) return_words: i16,
 }
 
 /// gimli's default rows take 6 KiB each, which is too much for a small thread stack.
 pub struct SmallRows;
 
 impl UnwindContextStorage<usize> for SmallRows {
-    type Rules = [(Register, RegisterRule<usize>); 20];
+    type Rules = [(Register, RegisterRule<usize>); 24];
     type Stack = [UnwindTableRow<usize, Self>; 3];
 }
 
@@ -55,7 +62,8 @@ impl Rule {
         stack: CallerStack::Unknown,
         stack_offset: 0,
         frame: CallerFrame::Unchanged,
-        frame_offset: 0,
+        frame_words: 0,
+        return_words: 0,
     };
 
     pub const INEXPRESSIBLE: Self = Self { stack: CallerStack::Inexpressible, ..Self::END };
@@ -65,7 +73,8 @@ impl Rule {
         stack: CallerStack::FromFramePointer,
         stack_offset: 16,
         frame: CallerFrame::BehindCallerStack,
-        frame_offset: -16,
+        frame_words: -2,
+        return_words: -1,
     };
 
     /// `None` where the tables have no entry, or say that there is no caller.
@@ -76,7 +85,8 @@ impl Rule {
             .parse(&bases, 8)
             .ok()?;
         let section_address = index.eh_frame_ptr().direct().ok()?;
-        let section = EhFrame::new(image.bytes_from(section_address as usize)?, LittleEndian);
+        let mut section = EhFrame::new(image.bytes_from(section_address as usize)?, LittleEndian);
+        section.set_vendor(DWARF_VENDOR);
         let bases = bases.set_eh_frame(section_address);
         let address = address as u64;
         let entry = index
@@ -84,21 +94,25 @@ impl Rule {
             .fde_for_address(&section, &bases, address, EhFrame::cie_from_offset)
             .ok()?;
         let row = entry.unwind_info_for_address(&section, &bases, scratch, address).ok()?;
-        match row.register(X86_64::RA)? {
+        match row.register(RETURN_ADDRESS)? {
             RegisterRule::Undefined => None,
-            RegisterRule::Offset(-8) => {
-                Some(Self::of(row, &section).unwrap_or(Self::INEXPRESSIBLE))
+            RegisterRule::Offset(offset) => {
+                Some(Self::of(row, &section, offset).unwrap_or(Self::INEXPRESSIBLE))
             }
             _ => Some(Self::INEXPRESSIBLE),
         }
     }
 
-    fn of(row: &UnwindTableRow<usize, SmallRows>, section: &Section) -> Option<Self> {
+    fn of(
+        row: &UnwindTableRow<usize, SmallRows>,
+        section: &Section,
+        return_offset: i64,
+    ) -> Option<Self> {
         let (stack, stack_offset) = match *row.cfa() {
-            CfaRule::RegisterAndOffset { register: X86_64::RSP, offset } => {
+            CfaRule::RegisterAndOffset { register: STACK_POINTER, offset } => {
                 (CallerStack::FromStackPointer, offset)
             }
-            CfaRule::RegisterAndOffset { register: X86_64::RBP, offset } => {
+            CfaRule::RegisterAndOffset { register: FRAME_POINTER, offset } => {
                 (CallerStack::FromFramePointer, offset)
             }
             CfaRule::Expression(expression) => {
@@ -106,48 +120,66 @@ impl Rule {
             }
             _ => return None,
         };
-        let (frame, frame_offset) = match row.register(X86_64::RBP) {
+        let (frame, frame_offset) = match row.register(FRAME_POINTER) {
             Some(RegisterRule::Offset(offset)) => (CallerFrame::BehindCallerStack, offset),
             Some(RegisterRule::Expression(expression)) => {
                 (CallerFrame::BehindFramePointer, frame_pointer_offset(section, expression, 0)?)
             }
             _ => (CallerFrame::Unchanged, 0),
         };
+        let words = |offset: i64| i16::try_from(offset / 8).ok().filter(|_| offset % 8 == 0);
+        let in_frame = |offset: i64| match words(offset) {
+            Some(count) => (count < 0).then_some(count),
+            None => words(offset.checked_add(stack_offset)?).filter(|&count| count >= 0),
+        };
+        let fits = stack_offset.unsigned_abs() < 1 << (STACK_OFFSET_BITS - 1);
         Some(Self {
             stack,
-            stack_offset: stack_offset.try_into().ok()?,
+            stack_offset: fits.then_some(stack_offset as i32)?,
             frame,
-            frame_offset: frame_offset.try_into().ok()?,
+            frame_words: if frame == CallerFrame::BehindCallerStack {
+                in_frame(frame_offset)
+            } else {
+                words(frame_offset)
+            }?,
+            return_words: in_frame(return_offset)?,
         })
     }
 
     #[inline(always)]
     pub fn pack(self) -> u64 {
-        u64::from(self.stack_offset as u32) << 32
-            | u64::from(self.frame_offset as u16) << 16
-            | (self.frame as u64) << 8
-            | self.stack as u64
+        // The two kinds have 15 combinations, which fit the four bits below the stack's offset.
+        let kinds = 3 * self.stack as i32 + self.frame as i32;
+        u64::from((self.stack_offset << (32 - STACK_OFFSET_BITS) | kinds) as u32) << 32
+            | u64::from(self.frame_words as u16) << 16
+            | u64::from(self.return_words as u16)
     }
 
     #[inline(always)]
     pub fn unpack(word: u64) -> Self {
-        let stack = match word as u8 {
-            1 => CallerStack::FromStackPointer,
-            2 => CallerStack::FromFramePointer,
-            3 => CallerStack::BehindFramePointer,
-            4 => CallerStack::Inexpressible,
-            _ => CallerStack::Unknown,
-        };
-        let frame = match (word >> 8) as u8 {
-            1 => CallerFrame::BehindCallerStack,
-            2 => CallerFrame::BehindFramePointer,
-            _ => CallerFrame::Unchanged,
-        };
-        Self { stack, stack_offset: (word >> 32) as i32, frame, frame_offset: (word >> 16) as i16 }
+        use CallerFrame as Frame;
+        use CallerStack::*;
+        let (high, kinds) = ((word >> 32) as i32, (word >> 32) as usize % 16);
+        let stacks = [
+            Unknown,
+            FromStackPointer,
+            FromFramePointer,
+            BehindFramePointer,
+            Inexpressible,
+            Unknown,
+        ];
+        Self {
+            stack: stacks[kinds / 3],
+            stack_offset: high >> (32 - STACK_OFFSET_BITS),
+            frame: [Frame::Unchanged, Frame::BehindCallerStack, Frame::BehindFramePointer]
+                [kinds % 3],
+            frame_words: (word >> 16) as i16,
+            return_words: word as i16,
+        }
     }
 }
 
-/// Reads an expression of the form `rbp + offset`, followed by `loads` dereferences.
+/// Reads an expression that adds an offset to the frame pointer, followed by `loads` dereferences.
 fn frame_pointer_offset(
     section: &Section,
     expression: UnwindExpression<usize>,
@@ -155,7 +187,7 @@ fn frame_pointer_offset(
 ) -> Option<i64> {
     let encoding = gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
     let mut operations = expression.get(section).ok()?.operations(encoding);
-    let Operation::RegisterOffset { register: X86_64::RBP, offset, .. } =
+    let Operation::RegisterOffset { register: FRAME_POINTER, offset, .. } =
         operations.next().ok()??
     else {
         return None;
