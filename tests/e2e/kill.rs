@@ -162,3 +162,30 @@ fn old_runs_are_pruned() {
     let listed = job.args(["-c", script]).run().stdout;
     assert_eq!((listed.matches("program-").count(), listed.matches("mine-").count()), (3, 1));
 }
+
+#[test]
+fn where_a_kill_takes_the_whole_cgroup_the_report_comes_first() {
+    let script = "import os, time
+kept = [bytearray(b'x' * 2**20) for _ in range(100)]
+time.sleep(2)
+with open('new', 'w') as file:
+    file.write('anon 990000000\\nshmem 0\\n')
+os.rename('new', 'memory.stat')
+while not os.path.exists('report'):
+    time.sleep(0.05)
+time.sleep(0.2)
+os.killpg(0, 9)";
+    let job = gpumem().args(["run", "--report", "report", "--"]).arg(python_with("tf-2.22"));
+    for (file, text) in [
+        ("train.py", script),
+        ("cgroup", "0::/pod\n"),
+        ("memory.oom.group", "1\n"),
+        ("memory.max", "1000000000\n"),
+    ] {
+        fs::write(job.path(file), text).unwrap();
+    }
+    let outcome = with_free_mib(job, 8192, "").arg("train.py").run_to_any_end();
+    let report = fs::read_to_string(outcome.path("report")).unwrap();
+    assert_eq!(outcome.status.signal(), Some(libc::SIGKILL));
+    assert!(report.contains("nearly full") && report.contains("train.py:2"), "{report}");
+}

@@ -1,5 +1,6 @@
 //! `gpumem run`, which outlives the program so as to report on a kill.
 
+mod group_kill;
 mod postmortem;
 pub mod relay;
 
@@ -74,14 +75,23 @@ pub fn run(Arguments { variables, command }: Arguments) -> Result<ExitCode> {
     program.args(&command[1..]).envs(variables.pairs()).env("LD_PRELOAD", preload);
     // The count rises a little before the victim is gone, so the last few readings are kept.
     let (started, mut oom_kills) = (SystemTime::now(), [postmortem::oom_kills(); 20]);
-    let tick = || {
+    let mut group = group_kill::KilledTogether::find();
+    let tick = |pid| {
+        group.take_if(|group| {
+            let report = || postmortem::Job { pid, started }.report_before_kill(&settings);
+            group.is_nearly_full() && catch_unwind(AssertUnwindSafe(report)).unwrap_or(true)
+        });
         oom_kills.rotate_right(1);
         oom_kills[0] = postmortem::oom_kills();
     };
     match relay::run(&mut program, tick) {
         Ok((pid, status)) => {
             let follows_oom_kill = oom_kills.iter().any(|&then| then < postmortem::oom_kills());
-            let ending = postmortem::Ending { pid, status, started, follows_oom_kill };
+            let ending = postmortem::Ending {
+                job: postmortem::Job { pid, started },
+                status,
+                follows_oom_kill,
+            };
             // A fault in the report must not change the status.
             let _ = catch_unwind(AssertUnwindSafe(|| ending.report(&settings)));
             Ok(relay::imitate(status))

@@ -16,10 +16,14 @@ use crate::output;
 /// File times come from a coarser clock, and perhaps from a file server's.
 const CLOCK_SLACK: Duration = Duration::from_secs(120);
 
-pub struct Ending {
+pub struct Job {
     pub pid: u32,
-    pub status: ExitStatus,
     pub started: SystemTime,
+}
+
+pub struct Ending {
+    pub job: Job,
+    pub status: ExitStatus,
     /// The OOM killer struck just before the end.
     pub follows_oom_kill: bool,
 }
@@ -41,34 +45,29 @@ pub fn oom_kills() -> Option<u64> {
     })
 }
 
-impl Ending {
-    /// A shell gives 128 and the signal for a program that it ran.
-    fn signal(&self) -> Option<i32> {
-        self.status.signal().or(self
-            .status
-            .code()
-            .map(|code| code - 128)
-            .filter(|signal| (1..32).contains(signal)))
-    }
-
-    fn is_oom_kill(&self) -> bool {
-        self.follows_oom_kill && self.signal() == Some(libc::SIGKILL)
-    }
-
-    pub fn report(&self, settings: &Settings) {
+impl Job {
+    /// Prints how the running job stands, and returns whether it had a record.
+    pub fn report_before_kill(&self, settings: &Settings) -> bool {
+        let describe = |mut run: Run| {
+            gpumem_report::resolve_unfinished(&mut run);
+            job::settle_ranks(&mut run.records);
+            Report::new(&run).to_text(Some(&run.path))
+        };
         let runs = settings.dir.iter().flat_map(|dir| self.runs(dir));
-        let texts: Vec<_> = runs.filter_map(|run| self.conclude(run)).collect();
-        let mut text = texts.concat();
-        if texts.is_empty() && self.is_oom_kill() {
-            text =
-                "gpumem: the program was killed by the kernel's OOM killer, and left no record\n"
-                    .into();
+        let text = String::from_iter(runs.map(describe));
+        if !text.is_empty() {
+            let why = "the cgroup is nearly full, and a kill would take gpumem too. So far:";
+            self.print(&format!("gpumem: {why}\n{text}"), settings);
         }
+        !text.is_empty()
+    }
+
+    fn print(&self, text: &str, settings: &Settings) {
         match &settings.report {
             ReportTo::Nowhere => {}
             ReportTo::File(path)
-                if text.is_empty() || write_report(path, &text, self.started).is_ok() => {}
-            _ => output::complain(&text),
+                if text.is_empty() || write_report(path, text, self.started).is_ok() => {}
+            _ => output::complain(text),
         }
     }
 
@@ -95,6 +94,33 @@ impl Ending {
         };
         ours.into_iter().cloned().map(store::load_folder).collect()
     }
+}
+
+impl Ending {
+    /// A shell gives 128 and the signal for a program that it ran.
+    fn signal(&self) -> Option<i32> {
+        self.status.signal().or(self
+            .status
+            .code()
+            .map(|code| code - 128)
+            .filter(|signal| (1..32).contains(signal)))
+    }
+
+    fn is_oom_kill(&self) -> bool {
+        self.follows_oom_kill && self.signal() == Some(libc::SIGKILL)
+    }
+
+    pub fn report(&self, settings: &Settings) {
+        let runs = settings.dir.iter().flat_map(|dir| self.job.runs(dir));
+        let texts: Vec<_> = runs.filter_map(|run| self.conclude(run)).collect();
+        let mut text = texts.concat();
+        if texts.is_empty() && self.is_oom_kill() {
+            text =
+                "gpumem: the program was killed by the kernel's OOM killer, and left no record\n"
+                    .into();
+        }
+        self.job.print(&text, settings);
+    }
 
     /// `None` if the topmost process has printed a report, or still may.
     fn conclude(&self, mut run: Run) -> Option<String> {
@@ -109,7 +135,7 @@ impl Ending {
             |record: &Record| record.spaces.get(&Space::Host).map(|host| host.reserved_bytes);
         let lost = run.records.iter_mut().filter(|record| is_lost(record));
         let victim =
-            lost.max_by_key(|record| (record.process.pid == self.pid, resident_bytes(record)))?;
+            lost.max_by_key(|record| (record.process.pid == self.job.pid, resident_bytes(record)))?;
         victim.process.termination = if self.is_oom_kill() {
             Some(Termination::OomKilled)
         } else {

@@ -104,8 +104,8 @@ pub fn testify() -> io::Result<()> {
     }
 }
 
-/// Runs a program to its end, and calls `tick` from time to time meanwhile.
-pub fn run(command: &mut Command, mut tick: impl FnMut()) -> io::Result<(u32, ExitStatus)> {
+/// Runs a program to its end, and calls `tick` with its id from time to time meanwhile.
+pub fn run(command: &mut Command, mut tick: impl FnMut(u32)) -> io::Result<(u32, ExitStatus)> {
     let relayed = all_but(&NOT_RELAYED);
     let mask = set_mask(libc::SIG_BLOCK, &relayed);
     // SAFETY: no handler is involved. The closure makes only calls that are safe after fork.
@@ -131,7 +131,7 @@ pub fn run(command: &mut Command, mut tick: impl FnMut()) -> io::Result<(u32, Ex
         if let Some(status) = child.try_wait()? {
             return Ok((child.id(), status));
         }
-        tick();
+        tick(child.id());
     }
 }
 
