@@ -42,6 +42,16 @@ fn the_hooks_chain_to_jemalloc_and_tcmalloc() {
         outcome.assert_findings(ROUTES);
         assert!(outcome.stderr.contains("C++ new was not seen"), "{}", outcome.stderr);
 
+        // libstdc++'s own `new` calls `malloc`, and the other allocator still serves that.
+        let cured =
+            OsString::from_iter([ours.clone(), ":libstdc++.so.6:".into(), allocator.into()]);
+        let outcome = Job::c("cpp_names.cpp", &[]).exact().env("LD_PRELOAD", cured).run();
+        assert!(
+            !outcome.stderr.contains("not seen") && !outcome.findings().is_empty(),
+            "{}",
+            outcome.stderr
+        );
+
         let above = OsString::from_iter([allocator.into(), ":".into(), ours]);
         let outcome = Job::c("heap_routes.c", &[]).exact().env("LD_PRELOAD", above).run();
         assert!(outcome.stderr.contains("Put gpumem first"), "{}", outcome.stderr);

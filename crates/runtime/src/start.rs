@@ -190,7 +190,7 @@ fn report_failure(panic: &std::panic::PanicHookInfo) {
 /// What the heap hooks miss because of another allocator, found by trying them.
 fn bypassing_allocator() -> Option<&'static str> {
     let heap = "The heap was not seen: another malloc comes first. Put gpumem first in LD_PRELOAD.";
-    let cpp = "C++ new was not seen: another allocator serves it without malloc.";
+    let cpp = "C++ new was not seen. Put libstdc++.so.6 after gpumem and before the other allocator in LD_PRELOAD.";
     allocator::malloc_bypasses_hooks()
         .then_some(heap)
         .or_else(|| allocator::new_bypasses_hooks().then_some(cpp))
