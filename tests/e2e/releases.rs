@@ -1,6 +1,6 @@
 //! Verdicts, lines, caps and the pool, on the releases of TensorFlow that people cannot leave.
 
-use crate::support::{Job, MIB, assert_at, number};
+use crate::support::{Job, MIB, assert_at, number, python_with, source};
 
 fn job(version: &str, way: &str) -> Job {
     Job::tensorflow(version, "tests/programs/releases.py").on_simulator().arg(way)
@@ -44,4 +44,16 @@ fn what_a_session_keeps_is_blamed_on_the_op_that_makes_it() {
 fn the_oldest_releases_get_verdicts_lines_caps_and_the_pool() {
     let versions = std::env::var("TEST_RELEASES").unwrap_or("2.3 2.5".into());
     versions.split(' ').for_each(check_release);
+}
+
+#[test]
+#[ignore = "make test-matrix runs it, with Debian's r-cran-reticulate"]
+fn a_leak_in_r_is_not_blamed_on_tensorflows_own_python() {
+    let job =
+        Job::new("Rscript").with_xla_of("2.22").env("RETICULATE_PYTHON", python_with("tf-2.22"));
+    let outcome = job.arg(source("tests/programs/kept_tensors.R")).run();
+    outcome.assert_verdict("growing");
+    let top = &outcome.findings()[0];
+    assert_eq!([&top["function"], &top["op"]], ["your R code", "Fill"], "{}", outcome.stderr);
+    assert!(outcome.stderr.contains("called from R"), "{}", outcome.stderr);
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::ffi::OsStr;
+use std::sync::LazyLock;
 
 use gpumem_packages::FRAMEWORKS;
 use gpumem_record::{
@@ -166,13 +167,21 @@ pub(crate) fn blamed<'a>(record: &'a Record, stack: &'a Stack) -> Option<Frame<'
         native_frames(record, &stack.native)
             .find(|frame| frame.owner().is_some_and(wanted) && !frame.is_plumbing())
     };
-    [Origin::User, Origin::Unfiled, Origin::Library, Origin::Generated]
-        .into_iter()
-        .find_map(line)
-        .map(Frame::Python)
+    let first_line = |origins: [Origin; 2]| origins.into_iter().find_map(line).map(Frame::Python);
+    first_line([Origin::User, Origin::Unfiled])
+        .or_else(|| r_caller(record).filter(|_| !stack.python.is_empty()))
+        .or_else(|| first_line([Origin::Library, Origin::Generated]))
         .or_else(|| function(|owner| owner == Owner::User))
         .or_else(|| function(|owner| !matches!(owner, Owner::Runtime | Owner::Cuda)))
         .or_else(|| native_frames(record, &stack.native).next())
+}
+
+/// Stands for the user's R code, which calls Python's libraries through reticulate.
+pub(crate) fn r_caller(record: &Record) -> Option<Frame<'_>> {
+    static CALLER: LazyLock<Symbol> =
+        LazyLock::new(|| Symbol { function: "your R code".into(), place: None });
+    let module = record.modules.iter().find(|module| module.path.name() == b"libR.so")?;
+    Some(Frame::Native { module, address: 0, symbol: Some(&CALLER) })
 }
 
 impl<'a> Frame<'a> {

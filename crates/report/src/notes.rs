@@ -5,7 +5,7 @@ use gpumem_record::{Coverage, Gauge, NoSearch, Space};
 
 use crate::subject::Subject;
 use crate::suppress::Patterns;
-use crate::{doubt, growth, processes, termination, words};
+use crate::{blame, doubt, growth, processes, termination, words};
 
 pub(crate) fn about(
     run: &Run,
@@ -47,6 +47,10 @@ pub(crate) fn about(
         notes.push("Devices were not tracked (GPUMEM_TRACK).".into());
     } else if !any(|seen| seen.cuda_seen) {
         notes.push("No CUDA calls seen.".into());
+    }
+    if run.records.iter().any(|own| own.coverage.python.is_some() && blame::r_caller(own).is_some())
+    {
+        notes.push("Python was called from R, whose lines gpumem cannot read.".into());
     }
     let mut spaces = run.records.iter().flat_map(|record| record.spaces.values());
     if any(|seen| seen.pool_is_on && seen.cuda_seen) && spaces.all(|usage| usage.pool.is_none()) {
