@@ -25,6 +25,7 @@ mod install;
 mod kill;
 mod live;
 mod manners;
+mod mirrored;
 mod packages;
 mod parts;
 mod peaks;
