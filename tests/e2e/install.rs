@@ -49,6 +49,8 @@ fn doctor_says_what_will_be_tracked() {
         "yes: tensors",
         "yes: op names",
         "yes: GPUMEM_POOL",
+        "TensorFlow 2.22: tracking, simulator",
+        "One GPU: tracking, hardware",
     ] {
         assert!(found.contains(words), "{found}");
     }

@@ -1,5 +1,7 @@
 //! `gpumem doctor`, which tries the real library on the real interpreter.
 
+mod support;
+
 use std::collections::BTreeSet;
 use std::env;
 use std::ffi::{OsString, c_int};
@@ -20,7 +22,7 @@ const FIND_TENSORFLOW: &str = "import importlib.util as u; s = u.find_spec('tens
 /// What each of TensorFlow's symbols gives, by a part of its name.
 const FEATURES: [(&str, &str); 3] = [
     ("12BFCAllocator11AllocateRaw", "tensors inside its slab"),
-    ("ThreadMemoryDebugAnnotation", "op names and shapes"),
+    ("MemoryDebugAnnotation", "op names and shapes"),
     ("15GPUBFCAllocatorC1", "GPUMEM_POOL for its tensors"),
 ];
 
@@ -56,10 +58,15 @@ pub fn doctor(arguments: &Arguments) -> Result<ExitCode> {
             format!("{}; gpumem must come first, as `gpumem run` puts it", others.join(", ")),
         ),
     });
-    lines.extend(driver().into_iter().map(|line| ("driver", line)));
-    match python(&arguments.python) {
+    let mut subjects = vec![env::consts::ARCH.replace('_', "-")];
+    lines.extend(driver(&mut subjects).into_iter().map(|line| ("driver", line)));
+    match python(&arguments.python, &mut subjects) {
         Ok((findings, tensorflow_file)) => {
             lines.extend(findings.into_iter().map(|line| ("Python", line)));
+            let packages = tensorflow_file.as_deref().and_then(|file| file.ancestors().nth(2));
+            let version = packages.and_then(support::tensorflow_version);
+            subjects
+                .extend(version.map(|own| format!("TensorFlow {}", support::minor_release(&own))));
             lines.extend(
                 tensorflow(&library, tensorflow_file).into_iter().map(|line| ("TensorFlow", line)),
             );
@@ -68,6 +75,7 @@ pub fn doctor(arguments: &Arguments) -> Result<ExitCode> {
             lines.push(("Python", format!("{error:#}; native programs are still tracked")))
         }
     }
+    lines.extend(subjects.iter().map(|subject| ("tested", support::of(subject))));
     let text: String = lines
         .iter()
         .map(|(topic, line)| format!("{topic:<12}{}\n", gpumem_report::inert(line)))
@@ -75,7 +83,8 @@ pub fn doctor(arguments: &Arguments) -> Result<ExitCode> {
     output::print(&text).map(|()| ExitCode::SUCCESS)
 }
 
-fn driver() -> Vec<String> {
+/// Like [`python`], it adds to the rows of the support table that apply here.
+fn driver(subjects: &mut Vec<String>) -> Vec<String> {
     // SAFETY: it is NVIDIA's driver, and each call passes the integers that cuda.h lists.
     let Ok(driver) = (unsafe { libloading::Library::new("libcuda.so.1") }) else {
         return vec!["no libcuda.so.1 was found, so only the host will be tracked".into()];
@@ -104,19 +113,33 @@ fn driver() -> Vec<String> {
             "{name} does not start (error {status}), so only the host will be tracked"
         )];
     }
-    let devices = (0..ask("cuDeviceGetCount", 0, 0).unwrap_or(0)).map(|device| {
-        match ask("cuDeviceGetAttribute", HAS_VMM, device) {
-            Some(1..) => format!("GPU {device} will be tracked, and the pool can map its pages"),
-            _ => format!(
-                "GPU {device} will be tracked; it cannot map pages, so the pool would use slabs"
-            ),
-        }
+    let count = ask("cuDeviceGetCount", 0, 0).unwrap_or(0);
+    let uuid = |form: &str| {
+        let mut id = [0u8; 16];
+        // SAFETY: as above. Both forms fill in 16 bytes.
+        let status = unsafe {
+            driver.get::<unsafe extern "C" fn(&mut [u8; 16], c_int) -> c_int>(form).ok()?(
+                &mut id, 0,
+            )
+        };
+        (status == 0).then_some(id)
+    };
+    let is_instance = uuid("cuDeviceGetUuid")
+        .zip(uuid("cuDeviceGetUuid_v2"))
+        .is_some_and(|(card, own)| card != own);
+    let kinds = [(count == 1, "One GPU"), (count > 1, "Several GPUs"), (is_instance, "MIG")];
+    subjects.extend(kinds.into_iter().filter(|kind| kind.0).map(|kind| kind.1.into()));
+    let devices = (0..count).map(|device| match ask("cuDeviceGetAttribute", HAS_VMM, device) {
+        Some(1..) => format!("GPU {device} will be tracked, and the pool can map its pages"),
+        _ => format!(
+            "GPU {device} will be tracked; it cannot map pages, so the pool would use slabs"
+        ),
     });
     [name].into_iter().chain(devices).collect()
 }
 
 /// What the library makes of an interpreter, and TensorFlow's `__init__.py` if it has one.
-fn python(python: &OsString) -> Result<(Vec<String>, Option<PathBuf>)> {
+fn python(python: &OsString, subjects: &mut Vec<String>) -> Result<(Vec<String>, Option<PathBuf>)> {
     let runs = tempfile::tempdir().context("cannot make a temporary folder")?;
     let mut command = Command::new(python);
     let settings = env::vars_os()
@@ -136,6 +159,7 @@ fn python(python: &OsString) -> Result<(Vec<String>, Option<PathBuf>)> {
     let seen =
         seen.with_context(|| format!("{python:?} was not seen to be CPython under the preload"))?;
     let version = seen.python.unwrap_or_default();
+    subjects.push(format!("Python {}", support::minor_release(&version)));
     let first = if seen.gaps.is_empty() {
         format!("{version}: its lines and its heap will be tracked")
     } else {
@@ -153,7 +177,10 @@ fn tensorflow(library: &Path, file: Option<PathBuf>) -> Vec<String> {
     let (hooks, exports) =
         (exports(library), exports(&folder.join("libtensorflow_framework.so.2")));
     let features = FEATURES.map(|(part, feature)| {
-        match hooks.intersection(&exports).any(|name| name.contains(part)) {
+        // A variable is hooked through its initialiser, whose name has `TH` in it.
+        let is_hooked =
+            |name: &String| hooks.contains(name) || hooks.contains(&name.replacen("_Z", "_ZTH", 1));
+        match exports.iter().any(|name| name.contains(part) && is_hooked(name)) {
             true => format!("yes: {feature}"),
             false => format!("no: {feature}, since this build lacks the symbol that gpumem knows"),
         }
@@ -166,7 +193,7 @@ fn exports(library: &Path) -> BTreeSet<String> {
     let read = || {
         let bytes = ReadCache::new(File::open(library).ok()?);
         let file = object::File::parse(&bytes).ok()?;
-        let defined = file.dynamic_symbols().filter(|symbol| symbol.is_definition());
+        let defined = file.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
         Some(defined.filter_map(|symbol| Some(symbol.name().ok()?.to_owned())).collect())
     };
     read().unwrap_or_default()
