@@ -174,7 +174,7 @@ fn the_bundle_for_real_gpus_runs_by_itself() {
     let job =
         Job::new(gpu_bundle().join("run")).without_preload().on_simulator().env("PYTHON", "absent");
     let outcome = job.run();
-    assert_eq!(outcome.stdout.lines().filter(|line| line.starts_with("ok ")).count(), 6);
+    assert_eq!(outcome.stdout.lines().filter(|line| line.starts_with("ok ")).count(), 12);
     let filled = |line: &str| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
     let pooled: Vec<_> =
         outcome.stdout.lines().filter(|line| line.contains("gpumem's pool")).map(filled).collect();
