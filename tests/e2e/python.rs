@@ -57,6 +57,28 @@ fn python_stacks_are_true_on_every_interpreter() {
 
 #[test]
 #[ignore = "make test-matrix runs it"]
+fn free_threaded_builds_give_true_stacks_in_every_thread() {
+    let listed = output_of(Command::new(source("scripts/list-pythons")).arg("t"));
+    assert!(!listed.is_empty(), "name a free-threaded Python in EXTRA_PYTHONS");
+    for (_, python) in listed.lines().filter_map(|line| line.split_once(' ')) {
+        assert_stack_is_true(&Job::new(python).arg(program("python_stack.py")).run());
+        Job::new(python).arg(program("daemon_threads.py")).exact().run();
+        let job = Job::new(python).arg("main.py");
+        let script = "import ctypes, threading
+libc = ctypes.CDLL(None)
+def grow():
+    for _ in range(100):
+        libc.malloc(1 << 20)
+threading.Thread(target=grow).start()";
+        fs::write(job.path("main.py"), script).unwrap();
+        let outcome = job.run();
+        outcome.assert_blames("growing", "libc.malloc");
+        assert!(outcome.stderr.contains("its own objects in mimalloc"), "{}", outcome.stderr);
+    }
+}
+
+#[test]
+#[ignore = "make test-matrix runs it"]
 fn python_stacks_are_true_when_libpython_is_loaded_late() {
     let describe = "import sys, sysconfig as c; print(sys.base_prefix); print('%s/libpython%s.so.1.0' % tuple(c.get_config_vars('LIBDIR', 'LDVERSION')))";
     let mut checked = 0;

@@ -233,6 +233,8 @@ impl Modules {
             self.gaps.extend(interpreter.is_none().then(|| {
                 format!("Python {version} is not a build that gpumem can read, so stacks are native only.")
             }));
+            let unseen = "Free-threaded Python keeps its own objects in mimalloc, where they are not itemised.";
+            self.gaps.extend(version.ends_with('t').then(|| unseen.into()));
             (self.python_version, self.has_read_python) = (Some(version), interpreter.is_some());
             self.interpreter = interpreter.map(|interpreter| (id, interpreter));
             cache::forget_all();

@@ -26,9 +26,10 @@ fn names(cell: &str, subject: &str) -> bool {
         })
 }
 
-/// `3.11` for `3.11.7`.
+/// `3.11` for `3.11.7`, and `3.13t` for `3.13.1t`.
 pub fn minor_release(version: &str) -> String {
     Vec::from_iter(version.split('.').take(2)).join(".")
+        + if version.ends_with('t') { "t" } else { "" }
 }
 
 /// The version of the TensorFlow that is installed in this `site-packages`.

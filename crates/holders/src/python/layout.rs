@@ -134,8 +134,9 @@ const V3_13: Layout = Layout {
 const V3_14: Layout = Layout { minor: 14, modules: 96, frame_locals: 80, tuple_items: 32, ..V3_13 };
 
 impl Layout {
-    /// The layout for a version such as `3.11.7`.
+    /// The layout for a version such as `3.11.7`. A free-threaded build, such as `3.13.1t`, has none.
     pub fn of(version: &str) -> Option<&'static Self> {
+        (!version.ends_with('t')).then_some(())?;
         let minor: u32 = version.strip_prefix("3.")?.split('.').next()?.parse().ok()?;
         [&V3_8, &V3_9, &V3_10, &V3_11, &V3_12, &V3_13, &V3_14]
             .into_iter()

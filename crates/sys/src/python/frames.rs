@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering, fence};
 use foldhash::fast::FixedState;
 
 use super::layout::{self, Layout, Position};
+use super::locations;
 use crate::image::Image;
 use crate::loader::{self, Code};
 use crate::memory::{self, read};
@@ -89,10 +90,10 @@ impl Interpreter {
                 loader::as_function::<extern "C" fn() -> *const c_char>(export(c"Py_GetVersion")?);
             CStr::from_ptr(get()).to_string_lossy()
         };
-        let version = banner.split(' ').next().unwrap_or_default();
-        // Free-threaded builds have another layout.
-        let is_usual_build = export(c"_Py_DecRefShared").is_none();
-        let interpreter = layout::of(version).filter(|_| is_usual_build).and_then(|layout| {
+        let mut version = String::from(banner.split(' ').next().unwrap_or_default());
+        // Only a free-threaded build has this function.
+        version.extend(export(c"_Py_DecRefShared").map(|_| 't'));
+        let interpreter = layout::of(&version).and_then(|layout| {
             // SAFETY: these are the signatures of the public C API.
             unsafe {
                 Some(Self {
@@ -107,7 +108,7 @@ impl Interpreter {
                 })
             }
         });
-        Some(Discovery { version: version.into(), interpreter })
+        Some(Discovery { version, interpreter })
     }
 
     pub fn is_main_loop(&self, address: usize) -> bool {
@@ -181,13 +182,19 @@ impl Interpreter {
             }
             // From 3.14 the low bits are a tag.
             let code = read::<usize>(frame + layout.code) & !7;
-            if code == 0 || read::<usize>(code + layout::OBJECT_TYPE) != self.code_type {
+            if code == 0 || read::<usize>(code + layout.header_bytes - 8) != self.code_type {
                 return None;
             }
             let offset = match layout.position {
                 Position::Index { at, scale } => read::<i32>(frame + at).wrapping_mul(scale),
                 Position::Pointer { at, bytecode } => {
                     read::<usize>(frame + at).wrapping_sub(code + bytecode) as i32
+                }
+                Position::InCopy { at, index, copies } => {
+                    // The array begins with its length.
+                    let entry = 8 + 8 * read::<u32>(frame + index) as usize;
+                    let bytecode = read(read::<usize>(code + copies) + entry);
+                    read::<usize>(frame + at).wrapping_sub(bytecode) as i32
                 }
             };
             let [file, name, line_table] =
@@ -203,15 +210,16 @@ impl Interpreter {
     unsafe fn text<'a>(&self, string: usize) -> Text<'a> {
         // SAFETY: a compact string's characters follow its header.
         unsafe {
-            let state: u8 = read(string + layout::STRING_STATE);
+            let fields = string + self.layout.header_bytes;
+            let state = read::<u16>(fields + layout::PAST_LENGTH_AND_HASH) >> self.layout.kind_bit;
             if state & layout::STRING_IS_COMPACT == 0 {
                 return Text { bytes: b"<unknown>", char_bytes: 1 };
             }
             let is_ascii = state & layout::STRING_IS_ASCII != 0;
             let start =
                 string + if is_ascii { self.layout.ascii_text } else { self.layout.wide_text };
-            let char_bytes = usize::from(state >> 2 & 7).max(1);
-            let chars = read::<usize>(string + layout::LENGTH).min(MAX_TEXT_CHARS);
+            let char_bytes = usize::from(state & 7).max(1);
+            let chars = read::<usize>(fields).min(MAX_TEXT_CHARS);
             Text { bytes: memory::bytes(start, chars * char_bytes), char_bytes }
         }
     }
@@ -256,17 +264,21 @@ impl Frame<'_> {
 
     /// Its file, function and line, if it is at a line.
     pub fn describe(&self) -> Option<(Vec<u8>, String, u32)> {
-        // SAFETY: the frame keeps its code object alive.
-        let line = unsafe { (self.interpreter.line_at)(self.code, self.offset) }.try_into().ok()?;
+        let line = match self.interpreter.layout.is_free_threaded() {
+            true => locations::line_at(self.lines(), self.first_line, self.offset)?,
+            // SAFETY: the frame keeps its code object alive.
+            false => unsafe { (self.interpreter.line_at)(self.code, self.offset) },
+        };
+        let line = line.try_into().ok()?;
         let [file, name] = self.texts().map(|text| text.encode());
         Some((file, String::from_utf8_lossy(&name).into_owned(), line))
     }
 
     #[inline]
     fn lines(&self) -> &[u8] {
-        let table = self.line_table;
+        let fields = self.line_table + self.interpreter.layout.header_bytes;
         // SAFETY: the frame keeps its code object alive, and that keeps its line table.
-        unsafe { memory::bytes(table + layout::BYTES_DATA, read(table + layout::LENGTH)) }
+        unsafe { memory::bytes(fields + layout::PAST_LENGTH_AND_HASH, read(fields)) }
     }
 
     #[inline(always)]

@@ -7,6 +7,9 @@ pub enum Position {
     Index { at: usize, scale: i32 },
     /// A pointer at `at` into the code object, whose instructions begin at `bytecode`.
     Pointer { at: usize, bytecode: usize },
+    /// A pointer at `at` into a thread's own copy of the instructions. The frame has that copy's
+    /// index at `index`, and the code object has the array of copies at `copies`.
+    InCopy { at: usize, index: usize, copies: usize },
 }
 
 #[derive(Clone, Copy)]
@@ -25,15 +28,16 @@ pub struct Layout {
     /// Where the characters of a compact string begin.
     pub ascii_text: usize,
     pub wide_text: usize,
+    /// What every object begins with. Its last word is the type, and any length comes right after it.
+    pub header_bytes: usize,
+    /// Where a string's state has its three bits of kind. The flags for compact and ASCII follow them.
+    pub kind_bit: u32,
 }
 
-pub const OBJECT_TYPE: usize = 8;
-/// The length of a string or of a bytes object.
-pub const LENGTH: usize = 16;
-pub const BYTES_DATA: usize = 32;
-pub const STRING_STATE: usize = 32;
-pub const STRING_IS_COMPACT: u8 = 0x20;
-pub const STRING_IS_ASCII: u8 = 0x40;
+/// From the end of the header to the data of a bytes object, or to the state of a string.
+pub const PAST_LENGTH_AND_HASH: usize = 16;
+pub const STRING_IS_COMPACT: u16 = 0x08;
+pub const STRING_IS_ASCII: u16 = 0x10;
 /// Owners from this one up are the interpreter or the C stack.
 pub const FIRST_INTERNAL_OWNER: u8 = 3;
 
@@ -49,6 +53,8 @@ const V3_8: Layout = Layout {
     line_table: 120,
     ascii_text: 48,
     wide_text: 72,
+    header_bytes: 16,
+    kind_bit: 2,
 };
 const V3_10: Layout = Layout { position: Position::Index { at: 96, scale: 2 }, ..V3_8 };
 const V3_11: Layout = Layout {
@@ -77,9 +83,35 @@ const V3_13: Layout =
 const V3_14: Layout =
     Layout { position: Position::Pointer { at: 56, bytecode: 208 }, owner: Some(74), ..V3_13 };
 
-/// The layout for a version such as `3.11.7`.
+const V3_13_FREE_THREADED: Layout = Layout {
+    position: Position::Pointer { at: 56, bytecode: 216 },
+    first_line: 84,
+    filename: 128,
+    name: 136,
+    line_table: 152,
+    ascii_text: 56,
+    wide_text: 72,
+    header_bytes: 32,
+    ..V3_13
+};
+const V3_14_FREE_THREADED: Layout = Layout {
+    position: Position::InCopy { at: 56, index: 72, copies: 224 },
+    owner: Some(78),
+    kind_bit: 8,
+    ..V3_13_FREE_THREADED
+};
+
+impl Layout {
+    pub fn is_free_threaded(&self) -> bool {
+        self.header_bytes != V3_8.header_bytes
+    }
+}
+
+/// The layout for a version such as `3.11.7`, or `3.13.1t` for a free-threaded build.
 pub fn of(version: &str) -> Option<&'static Layout> {
     match version.strip_prefix("3.")?.split('.').next()? {
+        "13" if version.ends_with('t') => Some(&V3_13_FREE_THREADED),
+        "14" if version.ends_with('t') => Some(&V3_14_FREE_THREADED),
         "8" | "9" => Some(&V3_8),
         "10" => Some(&V3_10),
         "11" => Some(&V3_11),

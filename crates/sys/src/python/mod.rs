@@ -3,6 +3,7 @@
 mod api;
 mod frames;
 mod layout;
+mod locations;
 
 pub use api::{Api, Gil, Object};
 pub use frames::{Discovery, Frame, Interpreter, Paused, TopFrame};
