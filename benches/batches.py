@@ -49,8 +49,7 @@ def run(release: Path, case: Case, batch: int) -> tuple[Any, subprocess.Complete
     variables = {
         "LD_LIBRARY_PATH": str(release / "cuda-sim"),
         "TF_CUDNN_USE_AUTOTUNE": "0",
-        "XLA_FLAGS": f"--xla_gpu_cuda_data_dir={compiler} --xla_gpu_enable_command_buffer= "
-        "--xla_gpu_autotune_level=0",
+        "XLA_FLAGS": f"--xla_gpu_cuda_data_dir={compiler} --xla_gpu_autotune_level=0",
     }
     program = [sys.executable, str(WORKLOADS / "networks.py"), case.network, str(batch), case.mode]
     gpumem = str(release / "gpumem")

@@ -92,7 +92,8 @@ NAMED static void cuda_13(void) {
   CHECK(!from_host_pool(1));
   from_managed_pool();
   in_locality_domain();
-  OK(cuStreamBeginRecaptureToGraph, stream, 0);
+  OK(cuGraphCreate, &graph, 0);
+  OK(cuStreamBeginRecaptureToGraph, stream, 0, graph);
   CHECK(LINKED(cuMemAlloc_v2, &block, MIB) != 0);
   LINKED(cuStreamEndCapture, stream, &graph);
   if (getenv("GPUMEM_PINNED_LIMIT")) printf("%d\n", from_host_pool(512));

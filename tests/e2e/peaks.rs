@@ -139,3 +139,13 @@ fn a_cure_saves_about_what_was_said() {
         assert!(saved > 0.8 * said, "{}\n{}", before.stderr, after.stderr);
     }
 }
+
+#[test]
+#[ignore = "autotuning compiles dozens of kernels"]
+fn autotuning_is_no_spike_and_changes_no_prediction() {
+    let [plain, autotuned] = [fit("dense xla", 64), fit("dense xla", 64).autotuned()].map(Job::run);
+    autotuned.assert_no_finding();
+    assert_categories_match_the_variables(&autotuned);
+    assert_eq!(autotuned.json()["batch"], plain.json()["batch"]);
+    refused(fit("dense xla", 450).autotuned(), 450, "heavy", "Dense(6000");
+}

@@ -45,6 +45,11 @@ impl Site<'_> {
         }
     }
 
+    /// Whether an autotuner allocated it, to time kernels as a function is first compiled.
+    pub fn is_autotuners(&self) -> bool {
+        self.passes_through(&["RedzoneAllocator", "Autotuner"])
+    }
+
     /// Whether it was allocated while a framework made a layer, a weight or an optimizer.
     pub fn builds_model(&self) -> bool {
         self.is_inside(&["keras", "tf_keras", "variables.py"], &CONSTRUCTORS)

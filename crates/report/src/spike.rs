@@ -36,7 +36,7 @@ pub(crate) fn find<'a>(subject: &Subject<'a>, space: Space) -> Vec<Finding<'a>> 
     let is_spike = rise_bytes >= MIN_BYTES.max(usual_bytes / 2)
         && series.share_where(axis, |point| point.low_bytes >= near_bytes) < HELD_SHARE
         && passes(subject, &series, top_bytes - rise_bytes / 2);
-    if !is_spike || StepPeak::is_each_steps(subject, space, rise_bytes) {
+    if !is_spike || StepPeak::is_expected(subject, space, rise_bytes) {
         return Vec::new();
     }
 

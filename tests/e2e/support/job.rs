@@ -58,11 +58,17 @@ impl Job {
         if !compiler.exists() {
             return job;
         }
-        let on_simulator = "--xla_gpu_enable_command_buffer= --xla_gpu_autotune_level=0";
-        job.env(
-            "XLA_FLAGS",
-            format!("--xla_gpu_cuda_data_dir={} {on_simulator}", compiler.display()),
-        )
+        // Autotuning triples the time that a compile takes.
+        let flags =
+            format!("--xla_gpu_cuda_data_dir={} --xla_gpu_autotune_level=0", compiler.display());
+        job.env("XLA_FLAGS", flags)
+    }
+
+    /// Leaves autotuning on, as it is by default.
+    pub fn autotuned(self) -> Self {
+        let (_, flags) = self.command.get_envs().find(|(name, _)| *name == "XLA_FLAGS").unwrap();
+        let flags = flags.unwrap().to_str().unwrap().replace(" --xla_gpu_autotune_level=0", "");
+        self.env("XLA_FLAGS", flags).env("TF_CUDNN_USE_AUTOTUNE", "")
     }
 
     fn in_folder(folder: TempDir, program: impl AsRef<OsStr>) -> Self {

@@ -46,6 +46,8 @@ enum Manner {
 pub struct Stream {
     pub context: u64,
     pub capture: Capture,
+    /// The graph that its capture adds to, if it makes no new one.
+    target: Option<u64>,
     pub clock: Clock,
     manner: Manner,
     polls: u32,
@@ -62,6 +64,7 @@ impl Streams {
         self.all.push(Stream {
             context,
             capture: Capture::None,
+            target: None,
             clock: Clock::default(),
             manner,
             polls: 0,
@@ -190,6 +193,14 @@ fn synchronize(handle: u64) -> Outcome {
     })
 }
 
+fn begin_capture(handle: u64, target: Option<u64>) -> Outcome {
+    with_stream(handle, |state, id| {
+        let stream = state.streams.get(id);
+        (stream.capture, stream.target) = (Capture::Active, target);
+        Ok(())
+    })
+}
+
 api! {
     // The lowest free handle is given out, so that a destroyed stream's soon comes back.
     fn cuStreamCreate | cuStreamCreateWithPriority(result: Out<u64>, flags: u32) {
@@ -246,19 +257,17 @@ api! {
         *mode = CAPTURE_MODE.replace(*mode);
         Ok(())
     }
-    fn cuStreamBeginCapture_v2 @ 10010 | cuStreamBeginCaptureToGraph @ 12030 | cuStreamBeginRecaptureToGraph @ 13030 (handle: u64) {
-        with_stream(handle, |state, id| {
-            state.streams.get(id).capture = Capture::Active;
-            Ok(())
-        })
-    }
+    fn cuStreamBeginCapture_v2 @ 10010 (handle: u64) { begin_capture(handle, None) }
+    fn cuStreamBeginCaptureToGraph @ 12030 (handle: u64, graph: u64) { begin_capture(handle, Some(graph)) }
+    fn cuStreamBeginRecaptureToGraph @ 13030 (handle: u64, _mode: u32, graph: u64) { begin_capture(handle, Some(graph)) }
     fn cuStreamEndCapture(handle: u64, graph: Out<u64>) {
         with_stream(handle, |state, id| match std::mem::replace(&mut state.streams.get(id).capture, Capture::None) {
             Capture::Active => {
                 let joined = state.streams.all.iter_mut().filter(|stream| stream.capture == Capture::Joined);
                 joined.for_each(|stream| stream.capture = Capture::None);
                 let bytes = std::mem::take(&mut state.graphs.captured_bytes);
-                give(graph, state.new_graph(bytes))
+                let target = state.streams.get(id).target.take();
+                give(graph, target.unwrap_or_else(|| state.new_graph(bytes)))
             }
             _ => Err(Error::CaptureInvalidated),
         })

@@ -26,6 +26,8 @@ struct Flow<'a> {
 pub fn step(proto: &Hlo) -> Option<Step<'_>> {
     let (module, assignment) = (&proto.module, &proto.assignment);
     let entry = &module.computations.iter().find(|own| own.id == module.entry_id)?.instructions;
+    // The autotuner compiles single ops as modules of their own, whose parameters have no names.
+    entry.iter().find(|own| own.opcode == "parameter" && !own.metadata.op_name.is_empty())?;
     let temporaries = assignment
         .allocations
         .iter()

@@ -15,7 +15,7 @@ use prost::Message;
 
 /// A larger plan has constants in it, and copying it could be what runs the host out of memory.
 pub const MAX_PLAN_BYTES: usize = 64 << 20;
-/// Autotuning compiles dozens of small modules.
+/// A program compiles dozens of small modules.
 const SMALLEST_BLOCK_BYTES: u64 = 1 << 20;
 
 /// Sees a module that has been given its buffers. `serialize` gives its `HloProto`.

@@ -67,7 +67,8 @@ impl Batch {
         };
         let batches_in_flight = batches_in_flight(subject, step);
         let largest = |spare: Option<u64>| {
-            let room_bytes = spare?.saturating_add(step.plan.block_bytes);
+            let freed_bytes = step.plan.block_bytes.saturating_add(step.autotuned_bytes);
+            let room_bytes = spare?.saturating_add(freed_bytes).saturating_sub(step.absent_bytes());
             Some(largest_compiled(&step.plan, batches_in_flight, room_bytes).max(step.plan.batch?))
         };
         Self::new(subject, step, largest(spare_bytes), largest(spare_in_pool(step)))

@@ -32,6 +32,8 @@ pub(crate) struct StepPeak<'a> {
     pub batch: Option<Batch>,
     /// What copies of whole arrays hold.
     whole_array_bytes: u64,
+    /// What the autotuner held at the space's peak, which then came before the step's own.
+    autotuned_bytes: u64,
 }
 
 impl<'a> StepPeak<'a> {
@@ -58,6 +60,7 @@ impl<'a> StepPeak<'a> {
             is_compiled,
             batch: None,
             whole_array_bytes: savings::whole_array_bytes(held),
+            autotuned_bytes: 0,
         };
         step.forget_line(&shortage.requester);
         step.batch = Batch::at_failure(subject, &step, shortage);
@@ -78,9 +81,13 @@ impl<'a> StepPeak<'a> {
             is_compiled,
             batch: None,
             whole_array_bytes: savings::whole_array_bytes(held),
+            autotuned_bytes: 0,
         };
         if let Some((plan, caller)) = compiled_at_peak(subject, space) {
             let mut step = step(plan.clone(), record.spaces[&space].totals.peak_bytes, true);
+            step.autotuned_bytes = autotuned_bytes(subject, space);
+            step.bytes = (step.bytes.saturating_sub(step.autotuned_bytes))
+                .saturating_add(step.absent_bytes());
             step.forget_line(caller);
             step.batch = Batch::of_compiled(subject, &step);
             return Some(step);
@@ -98,8 +105,12 @@ impl<'a> StepPeak<'a> {
         (step.plan.has_gradients || may_train).then_some(step)
     }
 
-    /// Whether a space's peak is mostly a block that the first step to be compiled needed too.
-    pub fn is_each_steps(subject: &Subject, space: Space, rise_bytes: u64) -> bool {
+    /// Whether a space's peak is mostly the autotuner's, or a block that the first step to be compiled
+    /// needed too.
+    pub fn is_expected(subject: &Subject, space: Space, rise_bytes: u64) -> bool {
+        if autotuned_bytes(subject, space) >= rise_bytes / 2 {
+            return true;
+        }
         let first = subject.record.plans.iter().find(|own| own.has_gradients);
         compiled_at_peak(subject, space).zip(first).is_some_and(|((plan, _), first)| {
             std::ptr::eq(plan, first) && plan.block_bytes >= rise_bytes / 2
@@ -135,6 +146,14 @@ impl<'a> StepPeak<'a> {
         self.plan.bytes_by_category[category as usize]
     }
 
+    /// What the step takes that was not there at the space's peak.
+    fn absent_bytes(&self) -> u64 {
+        match self.autotuned_bytes {
+            0 => 0,
+            _ => self.plan.block_bytes.saturating_add(self.plan.result_bytes),
+        }
+    }
+
     fn has_model(&self) -> bool {
         self.plan.has_gradients || self.bytes_of(Category::Weights) > 0
     }
@@ -154,19 +173,31 @@ fn trace_of(record: &Record, space: Space, refused_ns: Option<u64>) -> Option<&S
     traces.find(|own| Space::Device(own.device) == space && own.refused_ns == refused_ns)
 }
 
-/// The plan of the training step whose block was live at a device's peak, and what took the block.
+fn autotuned_bytes(subject: &Subject, space: Space) -> u64 {
+    let live = subject.sites.iter().filter(|site| site.space == space && site.at_peak_bytes > 0);
+    live.filter(|site| site.is_autotuners())
+        .map(|site| site.at_peak_bytes)
+        .fold(0, u64::saturating_add)
+}
+
+/// The plan of the training step whose block was live at a device's peak, and what took the block. If
+/// the peak was the autotuner's, the block may have been live at any time.
 fn compiled_at_peak<'a, 'b>(
     subject: &'b Subject<'a>,
     space: Space,
 ) -> Option<(&'a Plan, &'b Site<'a>)> {
+    let is_autotuners = autotuned_bytes(subject, space) > 0;
     let taker = |plan: &Plan| {
         subject.sites.iter().find(|site| {
-            let padding = site.at_peak_bytes.checked_sub(plan.block_bytes);
+            let held_bytes =
+                if is_autotuners { site.totals.peak_bytes } else { site.at_peak_bytes };
+            let padding = held_bytes.checked_sub(plan.block_bytes);
             site.space == space
                 && matches!(space, Space::Device(_))
                 && site.stack.tags.kind != Kind::Slab
                 && site.stack.tags.function.is_some()
                 && padding.is_some_and(|bytes| bytes < batch::MARGIN_BYTES.min(plan.block_bytes))
+                && !site.is_autotuners()
         })
     };
     let plans = subject.record.plans.iter().filter(|plan| plan.has_gradients);
