@@ -21,7 +21,7 @@ demo: build $(TENSORFLOW)/ready
 	TF_CPP_MIN_LOG_LEVEL=3 $(RELEASE)/gpumem run -- $(TENSORFLOW)/bin/python examples/retracing.py
 
 test: simulator $(TENSORFLOW)/ready .venvs/readers/ready
-	cargo test --workspace --locked
+	cargo test --workspace --tests --locked
 
 test-matrix: simulator $(TENSORFLOW)/ready $(OLDER_TENSORFLOWS)
 	cargo test --locked --test e2e -- --ignored --nocapture --skip soak:: --skip injection::

@@ -96,8 +96,18 @@ fn warn_reports_once_and_abort_aborts() {
 }
 
 #[test]
-fn tensorflow_stays_under_the_cap_in_every_mode_and_raises() {
-    for (name, value) in TENSORFLOW_MODES {
+fn tensorflow_stays_under_the_cap_and_raises() {
+    check_tensorflow_under_the_cap(&TENSORFLOW_MODES[..1]);
+}
+
+#[test]
+#[ignore = "TensorFlow waits for 10 s at each failure"]
+fn so_it_does_with_its_other_allocators() {
+    check_tensorflow_under_the_cap(&TENSORFLOW_MODES[1..]);
+}
+
+fn check_tensorflow_under_the_cap(modes: &[(&str, &str)]) {
+    for &(name, value) in modes {
         let outcome = tensorflow("growth").env(name, value).run();
         assert!(outcome.stderr.contains("caught\n"), "{}", outcome.stderr);
         assert!((1500 * MIB..=3072 * MIB).contains(&outcome.simulators_peak_bytes()), "{value}");

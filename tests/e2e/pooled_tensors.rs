@@ -70,6 +70,7 @@ fn without_the_pool_the_report_says_whether_it_would_have_fitted() {
 }
 
 #[test]
+#[ignore = "it copies gigabytes, and a C program checks the same"]
 fn random_sizes_reach_95_percent_of_the_device_with_their_stamps() {
     let outcome = job("2.22", "random_sizes").env("GPUMEM_POOL_HEADROOM", "0").run();
     assert!(number(&printed(&outcome)["peak"]) >= 4096 * MIB / 100 * 95, "{}", outcome.stdout);
