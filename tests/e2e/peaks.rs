@@ -55,7 +55,7 @@ fn a_step_that_does_not_fit_is_blamed_on_its_layer_in_every_format() {
     let largest = number(&outcome.json()["batch"]["largest_that_fits"]);
     assert!((most * 9 / 10..most).contains(&largest), "{largest}");
     outcome.assert_advises(&format!("batch of {largest} or less"));
-    assert_eq!(outcome.json()["batch"]["accumulation"], json!({ "steps": 2, "size": 400 }));
+    assert_eq!(outcome.json()["batch"]["accumulation"], json!({ "steps": 3, "size": 264 }));
 
     let [table, page] = ["csv", "html"].map(|own| fs::read_to_string(outcome.export(own)).unwrap());
     assert!(table.contains(&format!(",layer,,heavy,\"float32[102400,6000]\",,{},", top["bytes"])));

@@ -11,7 +11,8 @@ use crate::{doubt, parts, pool};
 /// TensorFlow's allocator gives a request the whole of a hole that is less than this much larger,
 /// and the next request may then find nothing.
 pub(super) const MARGIN_BYTES: u64 = 128 << 20;
-/// Ops do not always run in one order, so a traced step leaves one part in this many unused.
+/// Ops do not always run in one order, nor does XLA pack every batch alike. So a step leaves one part
+/// in this many unused.
 const LEEWAY_PART: u64 = 50;
 
 /// Each figure is for all the replicas together.
@@ -145,7 +146,8 @@ fn batches_in_flight(subject: &Subject, step: &StepPeak) -> f64 {
 }
 
 fn largest_compiled(plan: &Plan, batches_in_flight: f64, room_bytes: u64) -> u64 {
-    aligned(largest_batch(plan, batches_in_flight, room_bytes.saturating_sub(MARGIN_BYTES)))
+    let spare_bytes = MARGIN_BYTES + room_bytes / LEEWAY_PART;
+    aligned(largest_batch(plan, batches_in_flight, room_bytes.saturating_sub(spare_bytes)))
 }
 
 /// The roundest number at most 3% below. XLA may pad the operands of a product whose sides are not
