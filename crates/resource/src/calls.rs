@@ -42,6 +42,9 @@ pub fn dispatch(call: Call, arguments: Arguments) -> Status {
             {
                 readings::watch(&ReentrancyGuard::again(), device);
             }
+            if rearrangement.may_end_context() {
+                graphs::recount();
+            }
             Ok(())
         }),
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use gpumem_cuda::streams::Stream;
 use gpumem_cuda::{
     Call, CudaCalls, GraphCall, Release, Request, RequestKind, SUCCESS, Status, driver,
 };
@@ -24,8 +25,11 @@ use crate::{device_limit, readings};
 
 /// Most graphs have no allocation node, and then a launch costs no question.
 static HAS_NODES: AtomicBool = AtomicBool::new(false);
-/// The size of each rise that is counted, by device. It is held while the driver is asked.
-static RISES: Lock<BTreeMap<u32, Vec<u64>>> = Lock::allowing_signals(BTreeMap::new());
+/// It is held while the driver is called.
+static RISES: Lock<Rises> = Lock::allowing_signals(BTreeMap::new());
+
+/// The size of each rise that is counted, by device.
+type Rises = BTreeMap<u32, Vec<u64>>;
 
 /// Stands for the driver, which has served a rise already.
 struct Risen(MemoryHandle);
@@ -41,31 +45,46 @@ pub(crate) fn follow(call: Call, graph_call: GraphCall) -> Status {
             call.forward().map(|()| _ = allocates.then(note_allocation_node))
         }
         _ if !HAS_NODES.load(Relaxed) => call.forward(),
-        GraphCall::Launch { graph, stream } => {
-            let is_capped = |&device: &u32| {
-                let space = Space::Device(device);
-                (LIMITS.policy)(space) == Policy::Refuses
-                    && device_limit::open(&ReentrancyGuard::again(), space, None)
-            };
-            let must_admit = readings::watched().filter(is_capped).count() > 0;
-            as_one_call(|| {
-                // An upload takes the memory and runs nothing, so the launch can still be refused.
-                if must_admit && stream.is_capturing() == Some(false) && stream.upload(graph) {
-                    count(true)?;
-                }
-                call.forward().and_then(|()| count(false))
-            })
-        }
-        GraphCall::Trim => as_one_call(|| call.forward().and_then(|()| count(false))),
+        GraphCall::Launch { graph, stream } => launch(call, graph, stream),
+        GraphCall::Trim => as_one_call(|| call.forward().map(|()| recount())),
     };
     outcome.err().unwrap_or(SUCCESS)
 }
 
+fn launch(call: Call, graph: u64, stream: Stream) -> Result<(), Status> {
+    let is_capped = |&device: &u32| {
+        let space = Space::Device(device);
+        (LIMITS.policy)(space) == Policy::Refuses
+            && device_limit::open(&ReentrancyGuard::again(), space, None)
+    };
+    // Under a cap launches take turns, so that each answers for its own rise.
+    let must_admit = readings::watched().filter(is_capped).count() > 0;
+    let Some(mut all) = must_admit.then(|| RISES.lock()).flatten() else {
+        return as_one_call(|| call.forward().map(|()| recount()));
+    };
+    as_one_call(|| {
+        // An upload takes the memory and runs nothing, so the launch can still be refused.
+        if stream.is_capturing() == Some(false) && stream.upload(graph) {
+            count(&mut all, true)?;
+        }
+        call.forward().and_then(|()| count(&mut all, false))
+    })
+}
+
 pub(crate) fn note_allocation_node() {
-    if driver::graph_reserved_bytes(driver::current_device()).is_some() {
+    let device = driver::current_device();
+    if driver::graph_reserved_bytes(device).is_some() {
         HAS_NODES.store(true, Relaxed);
+        readings::watch(&ReentrancyGuard::again(), device);
     } else {
         tracker::enter(|tracker| tracker.coverage.graph_calls += 1);
+    }
+}
+
+/// Follows a call that may have changed what the driver keeps.
+pub(crate) fn recount() {
+    if HAS_NODES.load(Relaxed) {
+        RISES.with(|all| count(all, false));
     }
 }
 
@@ -75,13 +94,13 @@ pub(crate) fn start_in_child(child: &Child) {
 }
 
 /// Brings the ledger and the limits up to the driver's figures.
-fn count(may_refuse: bool) -> Result<(), Status> {
-    let Some(mut all) = RISES.lock() else { return Ok(()) };
+fn count(all: &mut Rises, may_refuse: bool) -> Result<(), Status> {
     readings::watched().try_for_each(|device| {
         let rises = all.entry(device).or_default();
-        count_device(device, rises, may_refuse).or_else(|_| {
+        // What a busy stream keeps from the trim is judged again at the next launch.
+        count_device(device, rises, may_refuse).inspect_err(|_| {
             driver::trim_graphs(device);
-            count_device(device, rises, false).and(Err(Error::OverLimit.status()))
+            let _ = count_device(device, rises, may_refuse);
         })
     })
 }
