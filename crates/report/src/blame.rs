@@ -180,7 +180,9 @@ pub(crate) fn blamed<'a>(record: &'a Record, stack: &'a Stack) -> Option<Frame<'
 pub(crate) fn r_caller(record: &Record) -> Option<Frame<'_>> {
     static CALLER: LazyLock<Symbol> =
         LazyLock::new(|| Symbol { function: "your R code".into(), place: None });
-    let module = record.modules.iter().find(|module| module.path.name() == b"libR.so")?;
+    let named = |name: &[u8]| record.modules.iter().find(|module| module.path.name() == name);
+    // With rpy2 it is Python that calls R.
+    let module = named(b"reticulate.so").or_else(|| named(b"R")).and(named(b"libR.so"))?;
     Some(Frame::Native { module, address: 0, symbol: Some(&CALLER) })
 }
 

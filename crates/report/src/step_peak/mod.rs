@@ -85,7 +85,9 @@ impl<'a> StepPeak<'a> {
         };
         if let Some((plan, caller)) = compiled_at_peak(subject, space) {
             let mut step = step(plan.clone(), record.spaces[&space].totals.peak_bytes, true);
-            step.autotuned_bytes = autotuned_bytes(subject, space);
+            if caller.at_peak_bytes < plan.block_bytes {
+                step.autotuned_bytes = autotuned_bytes(subject, space);
+            }
             step.bytes = (step.bytes.saturating_sub(step.autotuned_bytes))
                 .saturating_add(step.absent_bytes());
             step.forget_line(caller);
@@ -175,7 +177,7 @@ fn trace_of(record: &Record, space: Space, refused_ns: Option<u64>) -> Option<&S
 
 fn autotuned_bytes(subject: &Subject, space: Space) -> u64 {
     let live = subject.sites.iter().filter(|site| site.space == space && site.at_peak_bytes > 0);
-    live.filter(|site| site.is_autotuners())
+    live.filter(|site| site.stack.tags.kind != Kind::Slab && site.is_autotuners())
         .map(|site| site.at_peak_bytes)
         .fold(0, u64::saturating_add)
 }
