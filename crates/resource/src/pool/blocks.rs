@@ -3,7 +3,7 @@
 //! This has a lock of its own, which is never held across a driver call. A pool's lock is, and
 //! TensorFlow frees tensors from stream callbacks that such a call may be waiting for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -13,6 +13,8 @@ use gpumem_sys::fork::Child;
 use gpumem_sys::lock::Lock;
 use gpumem_sys::thread::ReentrancyGuard;
 use gpumem_tracker::{ReleaseStep, buffers};
+
+use super::shown_pages::ShownPages;
 
 /// What TensorFlow's allocator rounds sizes to.
 const TENSOR_UNIT_BYTES: u64 = 256;
@@ -55,8 +57,7 @@ pub struct Blocks {
     tallies: BTreeMap<(u32, Owner), Tally>,
     /// The device of each slab, by the address at which the driver would free all of it.
     pub slabs: BTreeMap<u64, u32>,
-    /// Pages whose handles the program has been shown. It holds no reference to them.
-    pub shown_pages: BTreeSet<u64>,
+    pub shown_pages: ShownPages,
     added: u64,
 }
 
@@ -89,7 +90,7 @@ impl Blocks {
             live: BTreeMap::new(),
             tallies: BTreeMap::new(),
             slabs: BTreeMap::new(),
-            shown_pages: BTreeSet::new(),
+            shown_pages: ShownPages::new(),
             added: 0,
         }
     }

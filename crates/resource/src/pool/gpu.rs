@@ -149,7 +149,7 @@ impl Device for Visit<'_> {
 
     fn release(&mut self, page: Handle) -> Result<(), Error> {
         let bytes = self.pages()?.bytes;
-        blocks::with(|blocks| blocks.shown_pages.remove(&page.0));
+        blocks::with(|blocks| blocks.shown_pages.give_back(page.0));
         self.give(Release::Other(Released::Handle(MemoryHandle(page.0))), bytes)
     }
 

@@ -10,6 +10,7 @@ mod intercepts;
 mod lanes;
 pub mod maintenance;
 mod serve;
+mod shown_pages;
 mod source;
 mod stage;
 

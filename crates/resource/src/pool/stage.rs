@@ -64,7 +64,9 @@ impl Pools for DevicePools {
                 (stream.is_capturing() != Some(true))
                     .then(|| serve::free_ordered(&inside, block, stream))
             }
-            Release::Other(Released::Handle(handle)) if is_shown(handle) => Some(Ok(())),
+            Release::Other(Released::Handle(page)) => {
+                blocks::with(|blocks| blocks.shown_pages.release(page.0)).then_some(Ok(()))
+            }
             Release::Other(_) => None,
         }
     }
@@ -94,7 +96,7 @@ impl Pools for DevicePools {
                 if blocks::around(address.0).is_some() =>
             {
                 let page = pages::page_at(address.0).map_err(Error::Other)?;
-                blocks::with(|blocks| blocks.shown_pages.insert(page));
+                blocks::with(|blocks| blocks.shown_pages.retain(page));
                 result.set(page);
                 return Ok(None);
             }
@@ -118,7 +120,7 @@ impl Pools for DevicePools {
 }
 
 fn is_shown(page: MemoryHandle) -> bool {
-    blocks::with(|blocks| blocks.shown_pages.contains(&page.0))
+    blocks::with(|blocks| blocks.shown_pages.contains(page.0))
 }
 
 /// Whether a free names one of a framework's tensors, or a slab whose first block is free already.
