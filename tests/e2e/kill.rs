@@ -169,7 +169,7 @@ fn where_a_kill_takes_the_whole_cgroup_the_report_comes_first() {
 kept = [bytearray(b'x' * 2**20) for _ in range(100)]
 time.sleep(2)
 with open('new', 'w') as file:
-    file.write('anon 990000000\\nshmem 0\\n')
+    file.write('anon 850000000\\nshmem 0\\n')
 os.rename('new', 'memory.stat')
 while not os.path.exists('report'):
     time.sleep(0.05)

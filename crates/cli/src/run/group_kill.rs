@@ -4,8 +4,10 @@
 use std::fs;
 use std::path::PathBuf;
 
-/// The percentage of its limit at which a cgroup is nearly full.
-const NEARLY_FULL: u64 = 90;
+/// A cgroup is nearly full within a tenth of its limit, or within this if that is under half.
+const NEAR_BYTES: u64 = 256 << 20;
+/// With less room than this, making the report could itself bring the kill on.
+const REPORT_BYTES: u64 = 96 << 20;
 
 /// This process's cgroup, which is killed as a whole.
 pub struct KilledTogether(PathBuf);
@@ -18,13 +20,16 @@ impl KilledTogether {
             .filter(|own| own.number("memory.oom.group", "") == Some(1))
     }
 
-    /// The page cache gives way, so it does not count.
-    pub fn is_nearly_full(&self) -> bool {
-        let used_bytes =
-            || Some(self.number("memory.stat", "anon ")? + self.number("memory.stat", "shmem ")?);
-        let figures = self.number("memory.max", "").zip(used_bytes());
-        figures
-            .is_some_and(|(limit_bytes, used_bytes)| used_bytes >= limit_bytes / 100 * NEARLY_FULL)
+    /// Whether it is nearly full, and still has room for a report. The page cache gives way.
+    pub fn is_time_to_report(&self) -> bool {
+        let judge = || {
+            let limit_bytes = self.number("memory.max", "")?;
+            let used_bytes =
+                self.number("memory.stat", "anon ")? + self.number("memory.stat", "shmem ")?;
+            let near_bytes = (limit_bytes / 10).max(NEAR_BYTES.min(limit_bytes / 2));
+            Some((REPORT_BYTES..=near_bytes).contains(&limit_bytes.saturating_sub(used_bytes)))
+        };
+        judge() == Some(true)
     }
 
     fn number(&self, file: &str, key: &str) -> Option<u64> {

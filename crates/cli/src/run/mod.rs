@@ -14,7 +14,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use clap::{Arg, ArgMatches, FromArgMatches, value_parser};
-use gpumem_settings::{Settings, VARIABLES};
+use gpumem_settings::{ReportTo, Settings, VARIABLES};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -75,11 +75,12 @@ pub fn run(Arguments { variables, command }: Arguments) -> Result<ExitCode> {
     program.args(&command[1..]).envs(variables.pairs()).env("LD_PRELOAD", preload);
     // The count rises a little before the victim is gone, so the last few readings are kept.
     let (started, mut oom_kills) = (SystemTime::now(), [postmortem::oom_kills(); 20]);
-    let mut group = group_kill::KilledTogether::find();
+    let mut group =
+        group_kill::KilledTogether::find().filter(|_| settings.report != ReportTo::Nowhere);
     let tick = |pid| {
         group.take_if(|group| {
             let report = || postmortem::Job { pid, started }.report_before_kill(&settings);
-            group.is_nearly_full() && catch_unwind(AssertUnwindSafe(report)).unwrap_or(true)
+            group.is_time_to_report() && catch_unwind(AssertUnwindSafe(report)).unwrap_or(true)
         });
         oom_kills.rotate_right(1);
         oom_kills[0] = postmortem::oom_kills();
