@@ -124,6 +124,7 @@ fn of_shortage<'a>(finding: &Finding<'a>, shortage: &Shortage<'a>) -> Option<Cur
     let is_users_limit =
         finding.record.spaces.get(&finding.space).and_then(|own| own.tensor_limit_is_users)
             != Some(false);
+    let is_held_back = shortage.cause == Cause::NeverClaimed && is_users_limit;
     let by_evidence = || of_most(&sites, unlisted_bytes, of_site);
     match (shortage.cause, shortage.setting) {
         (Cause::Growth, _) if finding.is_resident => Some(Cure::PreallocatedArray),
@@ -132,7 +133,7 @@ fn of_shortage<'a>(finding: &Finding<'a>, shortage: &Shortage<'a>) -> Option<Cur
         _ if is_enough(Cure::WholeArray) => Some(Cure::WholeArray),
         _ if largest_batch > Some(0) => Some(Cure::SmallerBatch { largest: largest_batch }),
         _ if is_enough(Cure::LighterOptimizer) => Some(Cure::LighterOptimizer),
-        _ if is_first_batch => Some(Cure::SmallerBatch { largest: None }),
+        _ if is_first_batch && !is_held_back => Some(Cure::SmallerBatch { largest: None }),
         // TensorFlow's own limit is not the user's to raise.
         (Cause::NeverClaimed, None) if !is_users_limit => by_evidence(),
         (_, Some(Setting::Headroom)) => Some(Cure::PoolHeadroom),
