@@ -169,7 +169,7 @@ pub(crate) fn blamed<'a>(record: &'a Record, stack: &'a Stack) -> Option<Frame<'
     };
     let first_line = |origins: [Origin; 2]| origins.into_iter().find_map(line).map(Frame::Python);
     first_line([Origin::User, Origin::Unfiled])
-        .or_else(|| r_caller(record).filter(|_| !stack.python.is_empty()))
+        .or_else(|| stack.python.first().and_then(|_| r_caller(record)))
         .or_else(|| first_line([Origin::Library, Origin::Generated]))
         .or_else(|| function(|owner| owner == Owner::User))
         .or_else(|| function(|owner| !matches!(owner, Owner::Runtime | Owner::Cuda)))

@@ -67,6 +67,7 @@ use rate::Rate;
 use step_peak::{Batch, StepPeak};
 use subject::Subject;
 use suppress::Patterns;
+pub use termination::is_nearly_full;
 pub use text::{Prose, answer};
 pub use words::{duration, inert, size, space as space_name};
 

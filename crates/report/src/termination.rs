@@ -38,15 +38,17 @@ pub(crate) fn settle(record: &mut Record) {
     }
 }
 
+/// Whether what is free is within a tenth of the limit, or within 256 MiB if that is under half.
+pub fn is_nearly_full(used_bytes: u64, limit_bytes: u64) -> bool {
+    let near_bytes = (limit_bytes / 10).max(NEAR_BYTES.min(limit_bytes / 2));
+    limit_bytes.saturating_sub(used_bytes) <= near_bytes
+}
+
 fn is_near_limit(record: &Record) -> bool {
     record.spaces.get(&Space::Host).is_some_and(|host| {
-        let is_near = |free_bytes: u64, all_bytes: u64| {
-            free_bytes <= (all_bytes / 10).max(NEAR_BYTES.min(all_bytes / 2))
-        };
         let used_bytes = host.levels.get(Gauge::Anonymous);
-        host.capacity.is_some_and(|capacity| {
-            is_near(capacity.bytes.saturating_sub(used_bytes), capacity.bytes)
-        }) || host.limit.is_some_and(|limit| limit.free_bytes() <= limit.bytes / 10)
+        host.capacity.is_some_and(|capacity| is_nearly_full(used_bytes, capacity.bytes))
+            || host.limit.is_some_and(|limit| limit.free_bytes() <= limit.bytes / 10)
     })
 }
 

@@ -4,8 +4,8 @@
 use std::fs;
 use std::path::PathBuf;
 
-/// A cgroup is nearly full within a tenth of its limit, or within this if that is under half.
-const NEAR_BYTES: u64 = 256 << 20;
+use gpumem_report::is_nearly_full;
+
 /// With less room than this, making the report could itself bring the kill on.
 const REPORT_BYTES: u64 = 96 << 20;
 
@@ -26,8 +26,8 @@ impl KilledTogether {
             let limit_bytes = self.number("memory.max", "")?;
             let used_bytes =
                 self.number("memory.stat", "anon ")? + self.number("memory.stat", "shmem ")?;
-            let near_bytes = (limit_bytes / 10).max(NEAR_BYTES.min(limit_bytes / 2));
-            Some((REPORT_BYTES..=near_bytes).contains(&limit_bytes.saturating_sub(used_bytes)))
+            let has_room = limit_bytes.saturating_sub(used_bytes) >= REPORT_BYTES;
+            Some(has_room && is_nearly_full(used_bytes, limit_bytes))
         };
         judge() == Some(true)
     }
