@@ -13,6 +13,8 @@ crate::thread_state! {
         /// What it may allocate before a heap hook leaves its fast path. It must come first.
         pub countdown_bytes: Cell<u64>,
         inside: Cell<bool>,
+        /// An outer guard has turned cancellation off.
+        is_uncancellable: Cell<bool>,
         /// A record or report is being written, perhaps from a signal handler that interrupted
         /// `malloc`.
         pub reporting: Cell<bool>,
@@ -160,8 +162,8 @@ impl ReentrancyGuard {
     pub fn again() -> Self {
         let thread = current();
         let was_inside = thread.inside.replace(true);
-        let cancel_state =
-            MAY_CALL_LIBC.load(Relaxed).then(|| set_cancel_state(PTHREAD_CANCEL_DISABLE));
+        let is_first = MAY_CALL_LIBC.load(Relaxed) && !thread.is_uncancellable.replace(true);
+        let cancel_state = is_first.then(|| set_cancel_state(PTHREAD_CANCEL_DISABLE));
         Self { thread, errno: kernel::errno(), cancel_state, was_inside }
     }
 }
@@ -169,6 +171,9 @@ impl ReentrancyGuard {
 impl Drop for ReentrancyGuard {
     #[inline]
     fn drop(&mut self) {
+        if self.cancel_state.is_some() {
+            self.thread.is_uncancellable.set(false);
+        }
         if !self.was_inside {
             self.thread.leave();
         }

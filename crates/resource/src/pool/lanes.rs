@@ -8,6 +8,7 @@ use gpumem_ledger::{Context, Map};
 use gpumem_pool::{Error, Lane};
 
 use super::gates::{CAPTURES, ENDINGS};
+use super::stream_cache::KnownStream;
 use gpumem_cuda::streams::{self, Event, Stream};
 
 /// Lanes are swept when there are this many, or twice as many as the last sweep left.
@@ -51,8 +52,8 @@ pub struct Lanes {
 }
 
 impl Key {
-    pub fn of(stream: Stream) -> Self {
-        let (id, own) = (stream.id(), &LaneSerial::current().serial);
+    pub fn of(KnownStream { stream, id, .. }: KnownStream) -> Self {
+        let own = &LaneSerial::current().serial;
         let serial = if stream.is_per_thread() {
             own.update(|serial| if serial == 0 { SERIAL.fetch_add(1, Relaxed) } else { serial });
             own.get()

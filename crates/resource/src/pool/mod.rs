@@ -13,6 +13,7 @@ mod serve;
 mod shown_pages;
 mod source;
 mod stage;
+mod stream_cache;
 
 use gpumem_settings::PoolMode;
 use gpumem_sys::fork::Child;

@@ -16,6 +16,7 @@ use super::gates::CAPTURES;
 use super::gpu::PEERS;
 use super::lanes::Key;
 use super::maintenance;
+use super::stream_cache::KnownStream;
 use crate::driver_pools;
 use crate::stages::{self, Allocation};
 
@@ -25,7 +26,7 @@ pub struct PoolRequest {
     pub context: Context,
     pub owner: Owner,
     /// Set for [`Owner::Ordered`].
-    pub stream: Option<Stream>,
+    pub stream: Option<KnownStream>,
     pub bytes: u64,
     pub alignment: u64,
     /// The most that its owner may have live.
@@ -101,10 +102,13 @@ fn place(
         context: Some(context),
         owner,
     };
-    blocks::with(|blocks| blocks.add(block));
-    if owner == Owner::Ordered {
-        own.peak_ordered_bytes = own.peak_ordered_bytes.max(own.ordered_reserved_bytes());
-    }
+    blocks::with(|blocks| {
+        blocks.add(block);
+        if owner == Owner::Ordered {
+            let bytes = own.pool.reserved_bytes().saturating_sub(blocks.unordered_bytes(device));
+            own.peak_ordered_bytes = own.peak_ordered_bytes.max(bytes);
+        }
+    });
     Ok(address)
 }
 
@@ -121,9 +125,9 @@ pub fn free_ordered(
     block: PoolBlock,
     stream: Stream,
 ) -> Result<(), stages::Error> {
-    let (key, context) = (Key::of(stream), stream.context());
+    let known = KnownStream::of(stream);
     let is_freed = devices::with(inside, block.device, IfBusy::Wait, |own| {
-        let lane = own.lane(key, context)?;
+        let lane = own.lane(Key::of(known?), Some(known?.context))?;
         own.gpu.calls.events += 1;
         own.gpu.lanes.record(lane).then_some(())?;
         own.uses += 1;

@@ -11,14 +11,18 @@ use gpumem_ledger::{Change, MemoryHandle, Pool, Released};
 use gpumem_settings::PoolMode;
 use gpumem_sys::thread::ReentrancyGuard;
 
-use super::blocks::{self, Owner};
+use super::MAX_DEVICES;
+use super::blocks::{self, Owner, PoolBlock};
 use super::gates::{CAPTURES, ENDINGS};
 use super::maintenance;
 use super::serve::{self, PoolRequest};
+use super::stream_cache::KnownStream;
 use crate::stages::{Allocation, Error, Pools};
 
 /// A bit for each device whose default pool has rules that gpumem's cannot keep.
 static LEFT_TO_DRIVER: AtomicU64 = AtomicU64::new(0);
+/// The handle of each device's default pool, once it has been asked for.
+static DEFAULT_POOLS: [AtomicU64; MAX_DEVICES] = [const { AtomicU64::new(0) }; MAX_DEVICES];
 
 pub(super) fn leave_to_driver(device: u32) {
     LEFT_TO_DRIVER.fetch_or(1u64.checked_shl(device).unwrap_or(0), Relaxed);
@@ -54,16 +58,14 @@ impl Pools for DevicePools {
     fn release(&self, release: Release) -> Option<Result<(), Error>> {
         let inside = ReentrancyGuard::again();
         match release {
-            Release::Plain(address) | Release::Ordered(address, _) if is_forbidden(address.0) => {
-                Some(Err(Error::Other(INVALID_VALUE)))
+            Release::Plain(address) => {
+                Some(freeable(address.0)?.and_then(|block| serve::free_now(&inside, block)))
             }
-            Release::Plain(address) => Some(serve::free_now(&inside, blocks::at(address.0)?)),
-            Release::Ordered(address, stream) => {
-                let block = blocks::at(address.0)?;
+            Release::Ordered(address, stream) => match freeable(address.0)? {
                 // Only a graph's own allocation can be freed in it, and the driver says so.
-                (stream.is_capturing() != Some(true))
-                    .then(|| serve::free_ordered(&inside, block, stream))
-            }
+                Ok(_) if stream.is_capturing() == Some(true) => None,
+                block => Some(block.and_then(|block| serve::free_ordered(&inside, block, stream))),
+            },
             Release::Other(Released::Handle(page)) => {
                 blocks::with(|blocks| blocks.shown_pages.release(page.0)).then_some(Ok(()))
             }
@@ -123,24 +125,31 @@ fn is_shown(page: MemoryHandle) -> bool {
     blocks::with(|blocks| blocks.shown_pages.contains(page.0))
 }
 
-/// Whether a free names one of a framework's tensors, or a slab whose first block is free already.
-fn is_forbidden(address: u64) -> bool {
+/// `None` if the address is the driver's. A free may not name one of a framework's tensors, or a slab
+/// whose first block is free already.
+fn freeable(address: u64) -> Option<Result<PoolBlock, Error>> {
+    let forbidden = Err(Error::Other(INVALID_VALUE));
     match blocks::at(address) {
-        Some(block) => matches!(block.owner, Owner::Tensors(_)),
-        None => blocks::with(|blocks| blocks.slabs.contains_key(&address)),
+        Some(PoolBlock { owner: Owner::Tensors(_), .. }) => Some(forbidden),
+        Some(block) => Some(Ok(block)),
+        None => blocks::with(|blocks| blocks.slabs.contains_key(&address)).then_some(forbidden),
     }
 }
 
 /// The pool stands in for the default pool of the stream's own device, outside any capture.
 fn ordered(stream: Stream, named: Option<Pool>, bytes: u64) -> Option<PoolRequest> {
     (!stream.is_capturing()?).then_some(())?;
-    let context = stream.context()?;
-    let device = driver::device_of_context(context)?;
-    let is_default = named
-        .or_else(|| driver::current_pool(device))
-        .is_none_or(|pool| Some(pool) == driver::default_pool(device));
-    let is_left = LEFT_TO_DRIVER.load(Relaxed).checked_shr(device)? & 1 != 0;
-    (is_default && !is_left).then(|| PoolRequest {
+    let stream @ KnownStream { context, device, .. } = KnownStream::of(stream)?;
+    let known = DEFAULT_POOLS.get(device as usize)?;
+    let is_default = |pool: Pool| {
+        if known.load(Relaxed) != pool.0 {
+            known.store(driver::default_pool(device).map_or(0, |own| own.0), Relaxed);
+        }
+        known.load(Relaxed) == pool.0
+    };
+    let is_served = named.or_else(|| driver::current_pool(device)).is_none_or(is_default)
+        && LEFT_TO_DRIVER.load(Relaxed) >> device & 1 == 0;
+    is_served.then(|| PoolRequest {
         stream: Some(stream),
         ..PoolRequest::new(device, context, Owner::Ordered, bytes)
     })

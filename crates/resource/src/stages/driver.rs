@@ -1,5 +1,7 @@
 //! The last stage: it forwards the program's own call, and says what that did.
 
+use std::cell::LazyCell;
+
 use gpumem_cuda::{
     Call, CudaCalls, Layer, OUT_OF_MEMORY, Rearrangement, Release, Request, RequestKind, driver,
     known,
@@ -128,12 +130,14 @@ fn in_context(key: BlockKey, space: fn(u32) -> Space, bytes: u64) -> Allocation 
 }
 
 fn in_pool(address: DevicePtr, named: Option<Pool>, bytes: u64) -> Allocation {
-    let device = driver::device_of(address).unwrap_or_else(driver::current_device);
-    let on_host = named.is_some() && driver::is_on_host(address);
-    let space = if on_host { Space::Pinned } else { Space::Device(device) };
-    let space = named.and_then(known::space_of).unwrap_or(space);
-    let pool = named.or_else(|| driver::current_pool(device));
-    let lifetime = Lifetime::Pool(pool.unwrap_or(Pool(device.into())));
+    let device =
+        LazyCell::new(|| driver::device_of(address).unwrap_or_else(driver::current_device));
+    let space = named.and_then(known::space_of).unwrap_or_else(|| {
+        let is_on_host = named.is_some() && driver::is_on_host(address);
+        if is_on_host { Space::Pinned } else { Space::Device(*device) }
+    });
+    let pool = named.or_else(|| driver::current_pool(*device));
+    let lifetime = Lifetime::Pool(pool.unwrap_or_else(|| Pool((*device).into())));
     Allocation {
         pool_bytes: pool.and_then(pool_bytes),
         ..Allocation::at(address.0, lifetime, space, bytes)
