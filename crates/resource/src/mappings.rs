@@ -227,10 +227,13 @@ impl Pieces {
     fn take(range: Range<u64>, held: bool) -> Self {
         let Some(inside) = ReentrancyGuard::enter() else { return Self::default() };
         let mut entered = Vec::new();
-        tracker::with(&inside, |tracker| {
-            tracker.residency.forget(range.clone(), &mut tracker.accounts);
-            tracker.mappings.cut(range.clone(), |range, charge| entered.push((range, charge)))
-        });
+        // The driver's own mappings are never entered, and its frees would each drain the buffers.
+        if !CudaCalls::current().in_driver.get() {
+            tracker::with(&inside, |tracker| {
+                tracker.residency.forget(range.clone(), &mut tracker.accounts);
+                tracker.mappings.cut(range.clone(), |range, charge| entered.push((range, charge)))
+            });
+        }
         Self { entered, counted: table::remove(&inside, range, held) }
     }
 
