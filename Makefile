@@ -48,7 +48,7 @@ lint: .venvs/lint/ready
 	.venvs/lint/bin/mypy
 
 bench: simulator .venvs/bench/ready .venvs/readers/ready
-	for name in overhead calls switched holders trim reports; do \
+	for name in overhead calls switched shares holders trim reports; do \
 		.venvs/bench/bin/python benches/$$name.py $(RELEASE)/libgpumem.so || exit; \
 	done
 	cargo bench --locked -p gpumem-stacks --features framehop --bench unwinders
