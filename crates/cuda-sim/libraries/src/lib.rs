@@ -68,3 +68,7 @@ constant!(0 => cublasSetStream_v2 cublasSetPointerMode_v2 cublasSetMathMode cubl
     cudnnCreateTensorDescriptor cudnnSetTensorNdDescriptor cudnnSetTensor4dDescriptor cudnnDestroyTensorDescriptor
     cudnnCreatePoolingDescriptor cudnnSetPoolingNdDescriptor cudnnDestroyPoolingDescriptor
     cudnnPoolingForward cudnnPoolingBackward);
+// PyTorch refers to these as it loads, and to the rest of their libraries only when it uses them.
+constant!(0 => cuFileReadAsync cuFileWriteAsync nvshmem_init nvshmem_selected_device_transport
+    nvshmemi_device_only_state nvshmemi_get_device_state_ptrs);
+constant!(0 => cublasSetSmCountTarget cublasSdot_v2 cublasDgemm_v2);

@@ -1,40 +1,12 @@
-//! A stand-in for libcudart: as much of it as TensorFlow and the C tests call.
+//! A stand-in for libcudart: as much of it as TensorFlow, PyTorch, JAX and the C tests call.
+
+mod properties;
 
 use std::cell::Cell;
-use std::ffi::c_char;
 
 use cuda_sim_client::{PER_THREAD_STREAM, Status, VERSION, constant, driver, export, give};
 
 type Out<'a, T> = Option<&'a mut T>;
-
-/// Where `cudaDeviceProp` keeps each device attribute, and the field's width in bytes.
-const PROPERTIES: &[(usize, usize, u32)] = &[
-    (296, 8, 8),
-    (304, 4, 12),
-    (308, 4, 10),
-    (320, 4, 1),
-    (324, 4, 2),
-    (328, 4, 3),
-    (332, 4, 4),
-    (336, 4, 5),
-    (340, 4, 6),
-    (344, 4, 7),
-    (348, 4, 13),
-    (360, 4, 75),
-    (364, 4, 76),
-    (388, 4, 16),
-    (604, 4, 41),
-    (608, 4, 36),
-    (612, 4, 37),
-    (616, 4, 38),
-    (624, 4, 39),
-    (640, 8, 81),
-    (648, 4, 82),
-    (696, 8, 97),
-];
-const TOTAL_MEMORY_AT: usize = 288;
-/// The size of CUDA 10's struct, which is the start of later ones.
-const PROPERTIES_BYTES: usize = 712;
 
 thread_local! {
     static LAUNCH_STREAM: Cell<u64> = const { Cell::new(0) };
@@ -78,20 +50,14 @@ export! {
     fn cudaDeviceGetStreamPriorityRange(least: u64, greatest: u64) {
         driver!(c"cuCtxGetStreamPriorityRange", least, greatest)
     }
-    fn cudaRuntimeGetVersion(result: Out<i32>) { give(result, VERSION) }
+    fn cudaRuntimeGetVersion(result: Out<i32>) { give(result, if properties::is_cuda_13() { 13_020 } else { VERSION }) }
     fn cudaDriverGetVersion(result: u64) { driver!(c"cuDriverGetVersion", result) }
     fn cudaDeviceSynchronize() { in_context!(c"cuCtxSynchronize") }
     fn cudaDeviceReset() { driver!(c"cuDevicePrimaryCtxReset", device()) }
-    fn cudaGetDeviceProperties_v2(result: &mut [u8; PROPERTIES_BYTES], ordinal: i32) {
-        cudaGetDeviceProperties(result, ordinal)
-    }
-    fn cudaGetDeviceProperties(result: &mut [u8; PROPERTIES_BYTES], ordinal: i32) {
-        result.fill(0);
-        for &(offset, width, attribute) in PROPERTIES {
-            driver!(c"cuDeviceGetAttribute", result[offset..offset + width].as_mut_ptr(), attribute, ordinal);
-        }
-        driver!(c"cuDeviceTotalMem", result[TOTAL_MEMORY_AT..].as_mut_ptr(), ordinal);
-        driver!(c"cuDeviceGetName", result.as_mut_ptr(), 256, ordinal)
+    fn cudaDeviceGetPCIBusId(result: u64, room: i32, ordinal: i32) { driver!(c"cuDeviceGetPCIBusId", result, room, ordinal) }
+    fn cudaDeviceCanAccessPeer(result: u64) { driver!(c"cuDeviceCanAccessPeer", result) }
+    fn cudaGetDriverEntryPointByVersion(name: u64, result: u64, version: u32, flags: u64, outcome: u64) {
+        driver!(c"cuGetProcAddress", name, result, version, flags, outcome)
     }
 
     fn cudaMalloc(result: &mut u64, bytes: u64) {
@@ -122,7 +88,28 @@ export! {
     fn cudaMemcpyAsync(to: u64, from: u64, bytes: u64, _kind: u32, stream: u64) {
         in_context!(c"cuMemcpyAsync", to, from, bytes, stream)
     }
+    fn cudaMemcpy(to: u64, from: u64, bytes: u64) { in_context!(c"cuMemcpyDtoD", to, from, bytes) }
+    fn cudaPointerGetAttributes(result: Out<[u64; 3]>) { give(result, [0; 3]) }
+
+    fn cudaDeviceGetDefaultMemPool(result: u64, ordinal: i32) { in_context!(c"cuDeviceGetDefaultMemPool", result, ordinal) }
+    fn cudaMemPoolSetAttribute(pool: u64, name: u32, value: u64) { driver!(c"cuMemPoolSetAttribute", pool, name, value) }
+    fn cudaMemPoolGetAttribute(pool: u64, name: u32, value: u64) { driver!(c"cuMemPoolGetAttribute", pool, name, value) }
+    fn cudaMemPoolTrimTo(pool: u64, kept_bytes: u64) { driver!(c"cuMemPoolTrimTo", pool, kept_bytes) }
+
+    fn cudaStreamCreateWithFlags(result: u64, flags: u32) { in_context!(c"cuStreamCreate", result, flags) }
+    fn cudaStreamCreateWithPriority(result: u64, flags: u32) { in_context!(c"cuStreamCreate", result, flags) }
     fn cudaStreamSynchronize(stream: u64) { in_context!(c"cuStreamSynchronize", stream) }
+    fn cudaStreamQuery(stream: u64) { in_context!(c"cuStreamQuery", stream) }
+    fn cudaStreamWaitEvent(stream: u64, event: u64) { in_context!(c"cuStreamWaitEvent", stream, event, 0) }
+    fn cudaStreamIsCapturing(stream: u64, result: u64) { in_context!(c"cuStreamIsCapturing", stream, result) }
+    fn cudaStreamGetCaptureInfo(stream: u64, result: u64) { in_context!(c"cuStreamIsCapturing", stream, result) }
+    fn cudaThreadExchangeStreamCaptureMode(mode: u64) { driver!(c"cuThreadExchangeStreamCaptureMode", mode) }
+    fn cudaEventCreateWithFlags(result: u64, flags: u32) { in_context!(c"cuEventCreate", result, flags) }
+    fn cudaEventRecord(event: u64, stream: u64) { in_context!(c"cuEventRecord", event, stream) }
+    fn cudaEventRecordWithFlags(event: u64, stream: u64) { in_context!(c"cuEventRecord", event, stream) }
+    fn cudaEventQuery(event: u64) { driver!(c"cuEventQuery", event) }
+    fn cudaEventSynchronize(event: u64) { driver!(c"cuEventSynchronize", event) }
+    fn cudaEventDestroy(event: u64) { driver!(c"cuEventDestroy", event) }
 
     // Each dim3 takes two registers, so the stream is the sixth argument.
     fn __cudaPushCallConfiguration(_a: u64, _b: u32, _c: u64, _d: u32, _shared: u64, stream: u64) {
@@ -132,6 +119,7 @@ export! {
     fn __cudaPopCallConfiguration(_grid: u64, _block: u64, shared: Out<u64>, stream: Out<u64>) {
         give(shared, 0) | give(stream, LAUNCH_STREAM.get())
     }
+    fn __cudaGetKernel(result: Out<u64>, symbol: u64) { give(result, symbol) }
     fn cudaGetFuncBySymbol(result: Out<u64>, symbol: u64) { give(result, symbol) }
     // Three sizes, then the most threads in a block, the registers, and two versions.
     fn cudaFuncGetAttributes(result: Out<[i32; 10]>) { give(result, [0, 0, 0, 0, 0, 0, 1024, 32, 80, 80]) }
@@ -139,11 +127,8 @@ export! {
     fn cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(result: Out<i32>) { give(result, 2) }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cudaGetErrorString(_: Status) -> *const c_char {
-    c"simulated runtime error".as_ptr()
-}
-
-constant!(0 => cudaLaunchKernel cudaPeekAtLastError cudaGetLastError cudaMemsetAsync
+constant!(c"simulated runtime error".as_ptr().addr() => cudaGetErrorString cudaGetErrorName);
+constant!(0 => cudaLaunchKernel cudaLaunchKernelExC __cudaLaunchKernel cudaKernelSetAttributeForDevice cudaProfilerStart
+    cudaProfilerStop cudaPeekAtLastError cudaGetLastError cudaMemsetAsync
     cudaFuncSetAttribute __cudaRegisterFatBinaryEnd __cudaUnregisterFatBinary __cudaRegisterFunction __cudaRegisterVar);
 constant!(1 => __cudaRegisterFatBinary);
