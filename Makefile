@@ -4,7 +4,7 @@ TRACES ?= ../shared/traces
 TENSORFLOW := .venvs/tf-2.22
 OLDER_TENSORFLOWS := $(patsubst %,.venvs/tf-%/ready,2.3 2.5 2.10 2.11 2.15 2.18)
 
-.PHONY: build install wheel demo test test-matrix test-aarch64 accuracy soak lint bench bench-batches bench-pool simulator gpu-bundle gpu-check
+.PHONY: build install wheel demo test test-matrix test-aarch64 accuracy accuracy-frameworks soak lint bench bench-batches bench-pool simulator gpu-bundle gpu-check
 
 build:
 	cargo build --release --locked
@@ -32,6 +32,10 @@ test-aarch64: simulator .venvs/aarch64/ready
 accuracy: simulator .venvs/corpus/ready
 	cargo build --release --locked --workspace
 	$(RELEASE)/gpumem-corpus --python .venvs/corpus/bin/python $(CORPUS_FLAGS)
+
+accuracy-frameworks: simulator .venvs/torch-jax/ready
+	cargo build --release --locked --workspace
+	$(RELEASE)/gpumem-corpus --frameworks --python .venvs/torch-jax/bin/python $(CORPUS_FLAGS)
 
 soak: simulator $(TENSORFLOW)/ready .venvs/soak/ready .venvs/glibc/ready
 	FUZZ_ROUNDS=5000 CARGO_PROFILE_DEV_OPT_LEVEL=1 cargo test --locked -p gpumem-export -p gpumem-settings --test fuzz

@@ -4,10 +4,9 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
 
 use gpumem_cuda::Hook;
-use gpumem_frameworks::tensorflow::symbols;
 use gpumem_sys::loader::{self, Code, Dlsym};
 
-use crate::cuda;
+use crate::{cuda, jax};
 
 /// Returned in two registers.
 #[repr(C)]
@@ -30,12 +29,18 @@ unsafe extern "C" fn decide(handle: *mut c_void, name: *const c_char, caller: us
     let forward = Decision { answer: ptr::null_mut(), forward: Some(real) };
     // SAFETY: dlsym's contract makes `name` a C string.
     let text = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
+    let by_scope = handle == libc::RTLD_DEFAULT || handle == libc::RTLD_NEXT;
+    if let Some(text) = text.filter(|text| !by_scope && jax::is_entry_point(text)) {
+        // SAFETY: dlsym's contract. With a library's handle, the caller makes no difference.
+        Code::new(unsafe { real(handle, name) }.addr())
+            .and_then(|own| jax::hook_library(own, text));
+    }
     let hook = text.and_then(Hook::named);
-    let Some(text) = text.filter(|text| hook.is_some() || symbols::is_hooked(text)) else {
+    let Some(text) = text.filter(|text| hook.is_some() || gpumem_frameworks::is_hooked(text))
+    else {
         return forward;
     };
 
-    let by_scope = handle == libc::RTLD_DEFAULT || handle == libc::RTLD_NEXT;
     // SAFETY: dlsym's contract. With a library's handle, the caller makes no difference.
     let found = if by_scope { None } else { Code::new(unsafe { real(handle, name) }.addr()) };
     let answer = match found {

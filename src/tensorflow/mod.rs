@@ -11,48 +11,38 @@ mod xla;
 use std::ffi::CStr;
 
 use gpumem_frameworks::tensorflow::allocator::uncarve;
-use gpumem_frameworks::tensorflow::symbols::{HOOKS, Role};
+use gpumem_frameworks::tensorflow::symbols::{ROLES, Role};
 use gpumem_frameworks::tensorflow::{graph, pooled, steps};
 use gpumem_ledger::GraphId;
 use gpumem_sys::arch::SavedArguments;
-use gpumem_sys::{jump_with_index, memory, route_by_number, thread};
+use gpumem_sys::{memory, thread};
 
-use self::library::Library;
+pub use self::library::LIBRARIES;
+use self::library::NAMES;
+use crate::library::Library;
 
 macro_rules! export {
-    ($($name:ident $role:tt)*) => {
-        enum Index { $($name),* }
-
-        $(#[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name() {
-            jump_with_index!(Index::$name as usize, save_and_route)
-        })*
-    };
+    ($($table:tt)*) => { crate::routed_exports!(route; $($table)*); };
 }
 
 gpumem_frameworks::with_tensorflow_hooks!(export);
 
-#[unsafe(naked)]
-unsafe extern "C" fn save_and_route() {
-    route_by_number!(route)
-}
-
 /// Returns the function to jump to. Wrapped functions take at most four arguments, so a wrapper
 /// gets the library and the original as its fifth and sixth. The constructor takes five.
-unsafe extern "C-unwind" fn route(
+pub unsafe extern "C-unwind" fn route(
     saved: &mut SavedArguments,
     index: usize,
     caller: usize,
 ) -> usize {
-    let role = HOOKS[index].role;
+    let role = ROLES[index];
     let mut arguments =
         if role.has_indirect_result() { saved.with_result() } else { saved.integers };
     let [first, second, third, fourth, ..] = arguments;
     // Other libraries built on XLA have allocators of the same names. A vtable says whose this is.
     // SAFETY: that argument is an object with virtual functions.
     let object = role.object().map(|at| (at, unsafe { memory::read(arguments[at]) }));
-    let (library, original) = Library::original(object.map_or(caller, |(_, class)| class), index);
+    let (library, original) =
+        LIBRARIES.original(NAMES, object.map_or(caller, |(_, class)| class), index);
     let client = object.and_then(|(at, class)| Some((at, pooled::client(arguments[at], class)?)));
     if let Some((at, client)) = client {
         if matches!(role, Role::Carve | Role::Stats) {

@@ -20,13 +20,16 @@ struct Arguments {
     /// Score the holders that are named for the programs in holders/, and nothing else
     #[arg(long, requires = "python", conflicts_with = "held_out")]
     holders: bool,
+    /// Score the programs in pytorch/ and jax/, and nothing else
+    #[arg(long, requires = "python", conflicts_with_all = ["held_out", "holders"])]
+    frameworks: bool,
     /// How many histories to generate
     #[arg(long, default_value_t = 2000)]
     histories: u64,
     /// The interpreter for the real programs, which are left out without one
     #[arg(long)]
     python: Option<PathBuf>,
-    /// The folder that has tuning/, held-out/ and holders/
+    /// The folder that has a folder of programs for each part
     #[arg(long, default_value = "corpus")]
     corpus: PathBuf,
     /// Judge the records of the last time again, and run only the programs that have none
@@ -36,21 +39,24 @@ struct Arguments {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    if !arguments.holders {
+    if !arguments.holders && !arguments.frameworks {
         let first_seed = u64::from(arguments.held_out) << 32;
         let table = generated::score(first_seed..first_seed + arguments.histories);
         println!("Generated histories\n{}", table.to_text(!arguments.held_out));
     }
-    if let Some(python) = arguments.python {
-        let part = match (arguments.holders, arguments.held_out) {
-            (true, _) => "holders",
-            (_, true) => "held-out",
-            _ => "tuning",
-        };
+    let Some(python) = &arguments.python else { return Ok(()) };
+    let parts: &[_] = match arguments {
+        Arguments { holders: true, .. } => &["holders"],
+        Arguments { held_out: true, .. } => &["held-out"],
+        Arguments { frameworks: true, .. } => &["pytorch", "jax"],
+        _ => &["tuning"],
+    };
+    for part in parts {
         let binaries = std::env::current_exe()?.with_file_name("");
         let runner = programs::Runner {
             python: std::path::absolute(python)?,
             library: binaries.join("libgpumem.so"),
+            simulator: arguments.frameworks.then(|| binaries.join("cuda-sim")),
             runs: binaries.join("corpus-runs").join(part),
             reuses: arguments.reuse,
         };
@@ -58,7 +64,10 @@ fn main() -> Result<()> {
         if arguments.holders {
             println!("Holders\n{}", holders::score(&runner, &folder)?);
         } else {
-            println!("Real programs\n{}", runner.score(&folder)?.to_text(!arguments.held_out));
+            println!(
+                "Real programs, {part}\n{}",
+                runner.score(&folder)?.to_text(!arguments.held_out)
+            );
         }
     }
     Ok(())

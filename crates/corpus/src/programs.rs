@@ -18,6 +18,7 @@ const CUTS: [f64; 3] = [0.5, 0.7, 0.9];
 pub struct Runner {
     pub python: PathBuf,
     pub library: PathBuf,
+    pub simulator: Option<PathBuf>,
     pub runs: PathBuf,
     pub reuses: bool,
 }
@@ -84,12 +85,25 @@ impl Runner {
         }
         fs::create_dir_all(&folder)?;
         let log = File::create(folder.join("log"))?;
-        let mut child = Command::new(&self.python)
+        let has_gpu = fs::read_to_string(script)?.lines().any(|line| line == "# device: gpu");
+        let mut command = Command::new(&self.python);
+        if has_gpu {
+            command.env("XLA_FLAGS", "--xla_gpu_autotune_level=0");
+        }
+        // PyTorch's build for CUDA needs the simulator's libraries even on the CPU.
+        if let Some(simulator) = &self.simulator {
+            let folders = std::env::join_paths([simulator.clone(), simulator.join("13")])?;
+            command.env("LD_LIBRARY_PATH", folders).env("PYTHONPATH", simulator);
+        }
+        let mut child = command
             .arg(script)
             .args(flag)
             .current_dir(&folder)
             .env("LD_PRELOAD", &self.library)
-            .envs([("GPUMEM_DIR", "whole"), ("CUDA_VISIBLE_DEVICES", "-1")])
+            .envs([
+                ("GPUMEM_DIR", "whole"),
+                ("CUDA_VISIBLE_DEVICES", if has_gpu { "0" } else { "-1" }),
+            ])
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log)

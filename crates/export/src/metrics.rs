@@ -18,7 +18,7 @@ const GAUGES: &[(&str, &[&str], &str)] = &[
     ("live_bytes", SPACE, "What is in use"),
     ("peak_live_bytes", SPACE, "The most that has been in use"),
     ("reserved_bytes", SPACE, "What the driver gave or, for the host, the resident set"),
-    ("tensor_bytes", SPACE, "What is in use for TensorFlow's tensors"),
+    ("tensor_bytes", SPACE, "What is in use for a framework's tensors"),
     ("limit_bytes", SPACE, "The limit that gpumem was given"),
     ("capacity_bytes", SPACE, "The most that the device, cgroup or machine allows"),
     ("time_left_seconds", SPACE, "When a growing space will be full, from the time of the record"),

@@ -98,12 +98,20 @@ impl Writer<'_, '_> {
                 length,
                 shape,
                 bytes: gathering.bytes,
+                is_through_graph: 2 * self.bytes_in_graph(gathering) > gathering.bytes,
                 ..HeldBy::default()
             },
             objects: self.addresses(nodes),
             containers: self.addresses(&all),
             watch: self.heap.watch(inner),
         })
+    }
+
+    fn bytes_in_graph(&self, gathering: &Gathering) -> u64 {
+        let credits = gathering.credits.iter().map(|&index| &self.paths.credits[index]);
+        let is_in_graph = |step| matches!(step, Step::Native(trail) if trail.is_in_graph());
+        let saved = credits.filter(|credit| is_in_graph(self.paths.node(credit.node).step()));
+        saved.map(|credit| credit.claim.bytes).sum()
     }
 
     fn addresses(&self, nodes: &[NodeId]) -> Vec<Address> {

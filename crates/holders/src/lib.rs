@@ -13,6 +13,7 @@ mod python;
 mod roots;
 mod search;
 mod step;
+mod submodules;
 mod targets;
 mod tree;
 mod unreachable;
@@ -22,6 +23,7 @@ mod walk;
 pub use memory::{Address, Memory};
 pub use python::{Interpreter, Layout, Watch};
 pub use search::{Bounds, Found, Outcome, Reach, Request, Unreadable, search};
+pub use submodules::{Submodule, submodules};
 pub use targets::{Block, Origin};
 
 /// These have a fixed seed, since the standard ones take theirs from thread-local storage.

@@ -36,7 +36,7 @@ pub enum Origin {
     Heap,
     /// It may be an arena, which holds many small objects.
     Mapping,
-    /// One of TensorFlow's. Its allocators point to every tensor, so a bare pointer proves nothing.
+    /// One of a framework's. Its allocators point to every tensor, so a bare pointer proves nothing.
     Tensor,
 }
 

@@ -1,8 +1,8 @@
 //! The sums and history of every callsite and every space.
 
 use gpumem_record::{
-    Callsite, Failure, Gauge, Holder, Kind, Levels, Moment, Peak, Record, Space, StepSource,
-    StepTrace, Tensor, Totals, Usage,
+    Callsite, Failure, Gauge, Holder, Kind, Levels, Moment, Peak, Record, Reservation, Space,
+    Stack, StepSource, StepTrace, Tensor, Totals, Usage,
 };
 
 use crate::callsites::Callsites;
@@ -33,6 +33,7 @@ pub struct Accounts {
     clock: Clock,
     steps: Steps,
     new_points: usize,
+    old_callsites: usize,
     /// Moves on whenever a record would differ.
     pub changes: u64,
 }
@@ -184,6 +185,15 @@ impl Accounts {
         self.callsites.iter()
     }
 
+    /// The stacks of the callsites that have been made since this was last called. Changing one does not
+    /// change what is filed under it.
+    #[inline]
+    pub fn take_new_stacks(&mut self) -> impl Iterator<Item = &mut Stack> {
+        let new = self.callsites.since(self.old_callsites);
+        self.old_callsites += new.len();
+        new.map(|site| &mut site.stack)
+    }
+
     pub fn spaces(&self) -> impl Iterator<Item = Space> {
         self.meters.iter().map(|(space, _)| space)
     }
@@ -279,7 +289,19 @@ impl Accounts {
         holders.sort_unstable_by_key(|holder| std::cmp::Reverse(holder.bytes));
         holders.truncate(MAX_HOLDERS);
         let (moment, levels) = (self.steps.moment(now_ns), self.usage(space).levels.clone());
-        Failure { callsite, bytes, moment, count: 1, levels, holders, ..Failure::default() }
+        let live = self.callsites.iter().filter(|site| site.space == space);
+        let reservations =
+            Reservation::of(live.map(|site| (site.stack.tags, site.totals.live_bytes)));
+        Failure {
+            callsite,
+            bytes,
+            moment,
+            count: 1,
+            levels,
+            holders,
+            reservations,
+            ..Failure::default()
+        }
     }
 
     /// Whether two callsites are one loop's, or one function's first and second try.

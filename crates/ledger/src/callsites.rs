@@ -65,7 +65,11 @@ impl<'a> StackRef<'a> {
 
     #[inline]
     pub fn without_frames(warm_up: bool, tags: Tags) -> Self {
-        Self { warm_up, tags: Tags { kind: tags.kind, ..Tags::default() }, ..Self::default() }
+        Self {
+            warm_up,
+            tags: Tags { kind: tags.kind, framework: tags.framework, ..Tags::default() },
+            ..Self::default()
+        }
     }
 
     /// It stands for the stack, whose frames are never compared: reading them again would cost more
@@ -106,8 +110,12 @@ impl Callsites {
         self.entries.get_mut(id.0 as usize)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Callsite> {
+    pub fn iter(&self) -> impl Iterator<Item = &Callsite> + Clone {
         self.entries.iter().map(|entry| &entry.site)
+    }
+
+    pub fn since(&mut self, first: usize) -> impl ExactSizeIterator<Item = &mut Callsite> {
+        self.entries[first..].iter_mut().map(|entry| &mut entry.site)
     }
 
     pub fn histories(&mut self) -> impl Iterator<Item = &mut Vec<Point>> {
@@ -149,7 +157,7 @@ impl Callsites {
         self.shortened_stacks += 1;
         let kept = if stack.user_line.is_empty() { SHORT_NATIVE_FRAMES } else { 0 };
         let native = stack.native.get(..kept).unwrap_or(stack.native);
-        let tags = Tags { op: None, ..stack.tags };
+        let tags = Tags { op: None, forward_line: None, ..stack.tags };
         let short = StackRef { native, python: stack.user_line, tags, ..stack };
         let is_minor = stack.user_line.is_empty() && block_bytes < LARGE_BLOCK_BYTES;
         self.intern(space, short, MAX_CALLSITES - if is_minor { RESERVED_CALLSITES } else { 0 })

@@ -10,6 +10,7 @@ const MAX_LABEL_BYTES: usize = 512;
 #[derive(Debug, Default)]
 pub struct Labels {
     ids: Map<Box<str>, LabelId>,
+    names: Vec<String>,
     overflowed: bool,
 }
 
@@ -23,14 +24,18 @@ impl Labels {
         }
         let id = LabelId(self.ids.len() as u32);
         self.overflowed |= self.ids.len() >= MAX_LABELS;
-        (!self.overflowed).then(|| *self.ids.entry(name.into()).or_insert(id))
+        (!self.overflowed).then(|| {
+            self.names.push(name.into());
+            *self.ids.entry(name.into()).or_insert(id)
+        })
+    }
+
+    pub fn get(&self, id: LabelId) -> Option<&str> {
+        self.names.get(id.0 as usize).map(String::as_str)
     }
 
     pub fn export(&self, record: &mut Record) {
-        record.labels = vec![String::new(); self.ids.len()];
-        for (name, id) in &self.ids {
-            record.labels[id.0 as usize] = name.to_string();
-        }
+        record.labels.clone_from(&self.names);
         if self.overflowed {
             record.coverage.gaps.push("A table was full, so later ops have no names.".into());
         }

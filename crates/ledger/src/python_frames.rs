@@ -65,6 +65,12 @@ impl KnownFrame {
         self.has(Self::IS_LIBRARYS)
     }
 
+    /// Its id, if it is one of the user's lines.
+    #[inline]
+    pub fn users_line(self) -> Option<PythonFrameId> {
+        self.id().filter(|_| self.has(Self::IS_USERS))
+    }
+
     #[inline]
     fn id(self) -> Option<PythonFrameId> {
         self.has(Self::HAS_ID).then_some(PythonFrameId(self.0 as u32))

@@ -1,22 +1,29 @@
-//! The slabs that TensorFlow's allocators hold, and the tensors carved from them.
+//! The slabs that frameworks' allocators hold, and the tensors carved from them.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use gpumem_record::{Record, Space, Stretch};
+use gpumem_record::{FrameworkId, Record, Space, Stretch};
 
 use crate::block_table::BlockTable;
 use crate::live_blocks::Newest;
 use crate::{Charge, LiveBlock, Map, fragmentation_map};
 
-/// The address of one of TensorFlow's allocator objects.
+/// The address of an allocator object, or the number of a device for PyTorch's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Allocator(pub usize);
+
+impl Allocator {
+    /// No object lies at so low an address.
+    pub fn of_device(device: u32) -> Self {
+        Self(1 + device as usize)
+    }
+}
 
 #[derive(Debug, Default)]
 pub struct Slabs {
     /// An allocator is known by the slabs that it was seen to take.
-    spaces: Map<Allocator, Space>,
+    homes: Map<Allocator, (Space, Option<FrameworkId>)>,
     /// Each slab's owner and end, by its start.
     ranges: BTreeMap<u64, (Allocator, u64)>,
     tensors: BlockTable<Charge>,
@@ -26,12 +33,16 @@ pub struct Slabs {
 }
 
 impl Slabs {
-    pub fn set_space(&mut self, allocator: Allocator, space: Space) {
-        self.spaces.insert(allocator, space);
+    pub fn set_home(&mut self, allocator: Allocator, space: Space, owner: Option<FrameworkId>) {
+        self.homes.insert(allocator, (space, owner));
     }
 
     pub fn space_of(&self, allocator: Allocator) -> Option<Space> {
-        self.spaces.get(&allocator).copied()
+        self.homes.get(&allocator).map(|home| home.0)
+    }
+
+    pub fn owner_of(&self, allocator: Allocator) -> Option<FrameworkId> {
+        self.homes.get(&allocator)?.1
     }
 
     pub fn set_poolable(&mut self, allocator: Allocator, limit_is_users: bool) {

@@ -15,6 +15,10 @@ enum Callee {
     Function(LabelId),
     /// A session, by the line that runs it.
     Session(Option<PythonFrameId>),
+    /// One of JAX's functions, by the line that dispatches it. A step may call `add` at many.
+    Jitted(LabelId, Option<PythonFrameId>),
+    /// A forward pass of PyTorch's, by the line that it begins at. A GAN's step has two.
+    Forward(Option<PythonFrameId>),
 }
 
 /// How many of something a place has begun, counting at most one in each step.
@@ -29,6 +33,8 @@ pub struct Steps {
     current: BySource<Step>,
     calls: Map<Callee, u64>,
     tapes: Tapes,
+    /// PyTorch is recording a forward pass.
+    is_forward: bool,
     /// Those that have given an element in this step.
     iterators: Vec<Handle>,
     /// Passes over a dataset, by a hash of the stack that began them.
@@ -60,11 +66,28 @@ impl Steps {
         self.called(Callee::Session(line), now_ns);
     }
 
+    pub fn dispatched(&mut self, function: LabelId, line: Option<PythonFrameId>, now_ns: u64) {
+        self.called(Callee::Jitted(function, line), now_ns);
+    }
+
+    pub fn forward_began(&mut self, line: Option<PythonFrameId>, now_ns: u64) {
+        self.is_forward = true;
+        self.called(Callee::Forward(line), now_ns);
+    }
+
+    pub fn backward_began(&mut self) {
+        self.is_forward = false;
+    }
+
     fn called(&mut self, callee: Callee, now_ns: u64) {
+        let source = match callee {
+            Callee::Forward(_) => StepSource::Gradient,
+            _ => StepSource::Function,
+        };
         let calls = self.calls.entry(callee).or_default();
         *calls += 1;
-        if *calls > self.current[StepSource::Function as usize].number {
-            self.begin(StepSource::Function, now_ns);
+        if *calls > self.current[source as usize].number {
+            self.begin(source, now_ns);
         }
     }
 
@@ -123,7 +146,7 @@ impl Steps {
     }
 
     pub(crate) fn moment(&self, at_ns: u64) -> Moment {
-        Moment { at_ns, steps: self.current, is_taping: self.tapes.is_pending() }
+        Moment { at_ns, steps: self.current, is_taping: self.tapes.is_pending() || self.is_forward }
     }
 
     /// Gives an earlier moment's steps their ends, if they have just ended.

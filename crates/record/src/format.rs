@@ -10,7 +10,7 @@ use crate::weigh::Weight;
 use crate::{LabelId, MAX_PERIODS, Point, Process, Record};
 
 /// The version that this build writes, and the newest that it reads.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 const MAGIC: &[u8; 8] = b"GPUMEMRC";
 const HEADER_BYTES: usize = 24;

@@ -58,6 +58,9 @@ pub struct HeldBy {
     pub same_bytes_as: Option<u32>,
     /// A line that was seen to make the container grow.
     pub stored_at: Option<PythonFrameId>,
+    /// It keeps most of the bytes through PyTorch's autograd graph.
+    #[serde(default)]
+    pub is_through_graph: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

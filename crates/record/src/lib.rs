@@ -3,6 +3,7 @@
 
 mod downsample;
 pub mod format;
+mod framework;
 mod gist;
 mod holders;
 mod identity;
@@ -22,6 +23,7 @@ mod usage;
 mod weigh;
 
 pub use downsample::thin;
+pub use framework::{FrameworkId, Reservation};
 pub use gist::{Gist, Memory, Place, Symptom};
 pub use holders::*;
 pub use identity::{Identity, host_name};

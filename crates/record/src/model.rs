@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BySource, Definition, Failure, Gist, GraphExtension, Identity, LabelId, Module, NativeFrame,
-    NoSearch, Plan, PythonFrame, PythonFrameId, Rank, Scopes, Search, Stack, Stage, StepTrace,
-    Symbol, Tensor, Trace, Usage, Variables,
+    BySource, Definition, Failure, FrameworkId, Gist, GraphExtension, Identity, LabelId, Module,
+    NativeFrame, NoSearch, Plan, PythonFrame, PythonFrameId, Rank, Scopes, Search, Stack, Stage,
+    StepTrace, Symbol, Tensor, Trace, Usage, Variables,
 };
 
 /// The most periods that a run's axis has.
@@ -106,7 +106,7 @@ pub struct Coverage {
     /// Zero when every heap call was recorded.
     pub sample_bytes: u64,
     pub cuda_seen: bool,
-    pub tensorflow_seen: bool,
+    pub framework_seen: bool,
     /// The driver's figures were asked for, whether or not it gave any.
     pub devices_were_read: bool,
     /// False if `malloc` is not glibc's, so that what it keeps is not known.
@@ -132,6 +132,9 @@ pub struct Coverage {
     /// Why this interpreter is not searched for holders, if it is not.
     #[serde(default)]
     pub no_search: Option<NoSearch>,
+    /// The frameworks whose allocators were not recognised, so that their slabs are plain blocks.
+    #[serde(default)]
+    pub unrecognised: Vec<FrameworkId>,
 }
 
 /// A kind of memory. Devices are numbered as the process saw them.
@@ -255,6 +258,7 @@ impl Record {
         let in_stacks = self.callsites.iter().flat_map(|site| &site.stack.python);
         let paths = self.searches.iter().flat_map(|search| &search.holders.paths);
         in_stacks
+            .chain(self.callsites.iter().flat_map(|site| &site.stack.tags.forward_line))
             .chain(self.definitions.iter().flat_map(|definition| &definition.lines))
             .chain(self.traces.iter().flat_map(|trace| &trace.line))
             .chain(self.stages.iter().flat_map(|stage| &stage.line))

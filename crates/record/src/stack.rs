@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{LabelId, Tape};
+use crate::{FrameworkId, LabelId, Tape};
 
 /// Where an allocation was made. Both lists are innermost first. When there are Python frames,
 /// the native ones end where the interpreter's loop begins.
@@ -24,12 +24,18 @@ pub struct Stack {
 pub struct Tags {
     pub kind: Kind,
     pub caller: Caller,
-    /// The TensorFlow op that was running.
+    /// The op that was running, after the layers or modules that it was in.
     pub op: Option<LabelId>,
-    /// The `tf.function` that was running.
+    /// The `tf.function` or jitted function that was running.
     pub function: Option<LabelId>,
     #[serde(default)]
     pub tape: Tape,
+    /// The innermost on the stack. It is not noted for the heap's plain blocks.
+    #[serde(default)]
+    pub framework: Option<FrameworkId>,
+    /// For a gradient, the user's line that ran its op in the forward pass.
+    #[serde(default)]
+    pub forward_line: Option<PythonFrameId>,
 }
 
 /// What was allocated.
@@ -42,7 +48,7 @@ pub enum Kind {
     Tensor,
     /// A tensor inside a slab.
     Carved,
-    /// What TensorFlow's allocator takes in order to carve tensors from it.
+    /// What a framework's allocator takes in order to carve tensors from it.
     Slab,
 }
 
@@ -52,9 +58,9 @@ pub enum Caller {
     /// The allocating thread's.
     #[default]
     Own,
-    /// Those of the one thread that was waiting for TensorFlow.
+    /// Those of the one thread that was waiting for the framework, or that gave it this work.
     Waiting,
-    /// Those of a thread that called TensorFlow at about that time.
+    /// Those of a thread that called the framework at about that time.
     Inferred,
 }
 

@@ -51,13 +51,22 @@ impl Tensor {
         self.known_dtype_name().map_or_else(|| format!("dtype{}", self.dtype), String::from)
     }
 
+    pub fn dtype_named(name: &str) -> Option<u32> {
+        DTYPES.iter().position(|own| own.0 == name).map(|at| at as u32)
+    }
+
     pub fn known_dtype_name(&self) -> Option<&'static str> {
         DTYPES.get(self.dtype as usize).map(|dtype| dtype.0)
     }
 
     /// What its elements take.
     pub fn unpadded_bytes(&self) -> u64 {
-        self.shape.iter().copied().fold(element_bytes(self.dtype), u64::saturating_mul)
+        Self::bytes_of(self.dtype, &self.shape)
+    }
+
+    #[inline]
+    pub fn bytes_of(dtype: u32, shape: &[u64]) -> u64 {
+        shape.iter().copied().fold(element_bytes(dtype), u64::saturating_mul)
     }
 
     /// Whether its shape accounts for its bytes. TensorFlow's note may be of another tensor, as
@@ -66,11 +75,11 @@ impl Tensor {
         Self::could_take(self.bytes, self.dtype, &self.shape)
     }
 
-    /// A slab pads a tensor to at most twice its size, or to 256 bytes.
+    /// A slab pads a tensor to at most twice its size, or to 512 bytes.
     #[inline]
     pub fn could_take(bytes: u64, dtype: u32, shape: &[u64]) -> bool {
         let elements = shape.iter().copied().fold(1, u64::saturating_mul);
-        let most_bytes = elements.saturating_mul(2 * element_bytes(dtype)).saturating_add(256);
+        let most_bytes = elements.saturating_mul(2 * element_bytes(dtype)).saturating_add(512);
         // The smallest types have two bits.
         (elements / 4..=most_bytes).contains(&bytes)
     }
@@ -138,9 +147,9 @@ pub struct Stage {
 pub enum StepSource {
     /// A call of the function that Keras compiles for a batch.
     Keras,
-    /// A gradient tape, outside a `tf.function`.
+    /// A gradient tape outside a `tf.function`, or a forward pass that PyTorch records.
     Gradient,
-    /// A call of the most called `tf.function`, or a run of a session.
+    /// A call of the most called `tf.function`, jitted function or module, or a run of a session.
     Function,
     /// An element taken from a dataset.
     Iterator,

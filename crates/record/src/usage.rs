@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Moment, Point, Tensor, Totals};
+use crate::{FrameworkId, Moment, Point, Reservation, Tensor, Totals};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
@@ -13,7 +13,7 @@ pub struct Usage {
     pub peak_reserved_bytes: u64,
     /// What the driver or the heap served: slabs, but not the tensors inside them.
     pub served: Totals,
-    /// TensorFlow's tensors, inside slabs or not.
+    /// The frameworks' tensors, inside slabs or not.
     pub tensors: Totals,
     pub levels: Levels,
     /// The levels when the most memory was in use.
@@ -22,7 +22,7 @@ pub struct Usage {
     pub histories: Vec<Vec<Point>>,
     pub peak: Option<Peak>,
     pub capacity: Option<Capacity>,
-    /// The most that TensorFlow's allocator will take.
+    /// The most that TensorFlow's or JAX's allocator will take.
     pub tensor_limit_bytes: Option<u64>,
     pub rest: Option<Rest>,
     pub limit: Option<LimitState>,
@@ -32,6 +32,9 @@ pub struct Usage {
     pub tensor_limit_is_users: Option<bool>,
     #[serde(default)]
     pub pool: Option<PoolState>,
+    /// Whose allocator `tensor_limit_bytes` is of, if it has slabs.
+    #[serde(default)]
+    pub tensor_limit_owner: Option<FrameworkId>,
 }
 
 /// gpumem's own pool.
@@ -172,6 +175,8 @@ pub struct Failure {
     /// The slabs or the pool that had no room, in the order of their addresses.
     #[serde(default)]
     pub map: Vec<Stretch>,
+    #[serde(default)]
+    pub reservations: Vec<Reservation>,
 }
 
 /// A block, a hole, or several neighbours that are each too small to show.

@@ -1,6 +1,6 @@
 //! What to change, where the evidence for one cause explains most of a finding's bytes.
 
-use gpumem_record::{KERAS_STEP_FUNCTIONS, Occasion, Shape, Space, Tape, Trace};
+use gpumem_record::{FrameworkId, KERAS_STEP_FUNCTIONS, Occasion, Shape, Space, Tape, Trace};
 use serde::Serialize;
 
 use crate::blame::{Culprit, Frame};
@@ -45,6 +45,10 @@ pub(crate) enum Cure<'a> {
         #[serde(skip)]
         holder: Option<&'a str>,
     },
+    AutogradGraph {
+        #[serde(skip)]
+        holder: &'a str,
+    },
     GrowingContainer {
         #[serde(skip)]
         holder: &'a str,
@@ -68,6 +72,12 @@ pub(crate) enum Cure<'a> {
     Pool,
     PoolHeadroom,
     MemoryLimit,
+    /// That of the framework that reserved the device.
+    NoPreallocation {
+        #[serde(skip)]
+        framework: FrameworkId,
+    },
+    ExpandableSegments,
     FewerSizes,
     Trim,
     TrimSooner,
@@ -129,6 +139,9 @@ fn of_shortage<'a>(finding: &Finding<'a>, shortage: &Shortage<'a>) -> Option<Cur
     match (shortage.cause, shortage.setting) {
         (Cause::Growth, _) if finding.is_resident => Some(Cure::PreallocatedArray),
         (Cause::Growth, _) => of_rise(finding),
+        (Cause::OtherFramework, _) => {
+            shortage.other.map(|own| Cure::NoPreallocation { framework: own.framework })
+        }
         _ if shortage.pool_would_cure() => Some(Cure::Pool),
         _ if is_enough(Cure::WholeArray) => Some(Cure::WholeArray),
         _ if largest_batch > Some(0) => Some(Cure::SmallerBatch { largest: largest_batch }),
@@ -139,6 +152,9 @@ fn of_shortage<'a>(finding: &Finding<'a>, shortage: &Shortage<'a>) -> Option<Cur
         (_, Some(Setting::Headroom)) => Some(Cure::PoolHeadroom),
         _ if by_evidence() == Some(Cure::WholeArray) => Some(Cure::WholeArray),
         (_, Some(Setting::MemoryLimit)) | (Cause::NeverClaimed, _) => Some(Cure::MemoryLimit),
+        (Cause::Fragmentation, _) if requester.framework() == FrameworkId::PyTorch => {
+            Some(Cure::ExpandableSegments)
+        }
         (Cause::Fragmentation, _) => Some(Cure::FewerSizes),
         (Cause::TooLarge, _) => by_evidence(),
     }
@@ -159,6 +175,7 @@ fn of_rise<'a>(finding: &Finding<'a>) -> Option<Cure<'a>> {
     let holder = path.path.split("  #").next().unwrap_or_default();
     let has_twin = holding.twins(path).next().is_some();
     match (&path.type_name[..], by_stacks) {
+        _ if path.is_through_graph => Some(Cure::AutogradGraph { holder }),
         (_, None) if has_twin => Some(Cure::SeveralHolders),
         _ if has_twin => by_stacks,
         ("GradientTape", _) if path.shape == Shape::Single => Some(Cure::GradientTape),
@@ -247,7 +264,9 @@ fn of_set_up<'a>(site: &Site<'a>) -> Option<Cure<'a>> {
     match function.starts_with("Dataset_") {
         // Keras builds a dataset at each call that is given arrays.
         true => (!site.is_inside(KERAS, &[])).then_some(Cure::DatasetInLoop),
-        false => site.is_inside(&["eager"], &[]).then_some(Cure::Retracing { function, count }),
+        false => {
+            site.is_inside(&["eager", "jax"], &[]).then_some(Cure::Retracing { function, count })
+        }
     }
 }
 
@@ -288,6 +307,8 @@ fn of_tensors<'a>(site: &Site<'a>) -> Option<Cure<'a>> {
 
 /// Whether an op made it in the forward pass of a step, from that step's input.
 fn is_forward_op(site: &Site) -> bool {
-    let is_in_step = site.function().is_some() || site.stack.tags.tape != Tape::None;
+    let is_in_step = site.function().is_some()
+        || site.stack.tags.tape != Tape::None
+        || site.framework() == FrameworkId::PyTorch && site.op().is_some_and(|op| op.contains('/'));
     is_in_step && site.made_by.is_none() && !site.builds_model() && !steps::is_backward(site)
 }

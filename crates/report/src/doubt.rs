@@ -1,11 +1,11 @@
 //! Why a run with no finding has not earned the verdict `steady`.
 
-use gpumem_record::Record;
+use gpumem_record::{FrameworkId, Record};
 
 use crate::finding::Finding;
 use crate::growth::MIN_REPEATS;
 use crate::subject::Subject;
-use crate::{growing, steps};
+use crate::{growing, site, steps};
 
 pub(crate) enum Doubt<'a> {
     /// It died before it had repeated any work.
@@ -14,6 +14,8 @@ pub(crate) enum Doubt<'a> {
     },
     /// A line still holds much that it gained after warm-up.
     Unsettled(Box<Finding<'a>>),
+    /// A framework's slabs are on a device, and what is in them was not seen.
+    Unrecognised(FrameworkId),
     FewSteps(u64),
     NoRepeatedWork,
 }
@@ -25,6 +27,10 @@ pub(crate) fn find<'a>(subjects: &[&Subject<'a>]) -> Option<Doubt<'a>> {
     let status = subjects.first().and_then(|own| failed_status(own.record));
     if let Some(status) = status.filter(|_| !has_steps) {
         return Some(Doubt::Crashed { status });
+    }
+    let mut sites = subjects.iter().flat_map(|subject| &subject.sites);
+    if let Some(slab) = sites.find(|own| site::is_opaque(own.record, own)) {
+        return Some(Doubt::Unrecognised(slab.framework()));
     }
     let unsettled = subjects.iter().filter_map(|subject| growing::unsettled(subject));
     if let Some(finding) = unsettled.max_by_key(|finding| finding.bytes) {

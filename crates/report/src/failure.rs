@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use gpumem_record::{Failure, Gauge, Kind, Space, Tensor};
+use gpumem_record::{Failure, FrameworkId, Gauge, Kind, Reservation, Space, Tensor, Usage};
 use serde::Serialize;
 
 use crate::finding::{Detail, Finding, Share, Verdict};
@@ -11,13 +11,23 @@ use crate::growth::{MIN_REPEATS, Phase};
 use crate::site::Site;
 use crate::step_peak::{Imbalance, StepPeak};
 use crate::subject::Subject;
-use crate::{group, growing, parts, pool, steps};
+use crate::{group, growing, parts, pool, slabs, steps};
 
 /// Parts of the names of functions that ask for memory which they can do without.
-const PROBERS: &[&str] = &["ScratchAllocator", "RedzoneAllocator", "Autotun", "AlgorithmPicker"];
+const PROBERS: &[&str] = &[
+    "ScratchAllocator",
+    "RedzoneAllocator",
+    "Autotun",
+    "AlgorithmPicker",
+    "generate_and_filter_plans",
+    "try_plans",
+    "try_configs",
+];
 /// Free or unclaimed bytes are the cause only if they are one part in this many of the whole.
 const TELLING_PART: u64 = 10;
 const MAX_HOLDERS: usize = 5;
+/// PyTorch may ask the driver for this much more than a tensor needs.
+const PYTORCH_ROUNDING_BYTES: u64 = 20 << 20;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -26,6 +36,8 @@ pub(crate) enum Cause {
     Fragmentation,
     Growth,
     NeverClaimed,
+    /// There was room, in the slabs of another framework in the process.
+    OtherFramework,
 }
 
 pub(crate) struct Shortage<'a> {
@@ -37,8 +49,10 @@ pub(crate) struct Shortage<'a> {
     /// What the allocator had in all, and how much of that was free.
     pub budget_bytes: Option<u64>,
     pub free_bytes: Option<u64>,
-    /// What the device had free outside TensorFlow's slabs, if the request was for those.
+    /// What the device had free outside the framework's slabs, if the request was for those.
     pub unclaimed_bytes: Option<u64>,
+    /// The other framework that had the most unused.
+    pub other: Option<Reservation>,
     /// The room that gpumem's pool would have had, if it was off.
     pub pool_room_bytes: Option<u64>,
     /// The setting that left gpumem's pool no room, if the device had some.
@@ -154,6 +168,7 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
         budget_bytes: capacity_bytes,
         free_bytes: outside_bytes.map(|free| free.saturating_add(levels.get(Gauge::PoolIdle))),
         unclaimed_bytes: None,
+        other: requester.stack.tags.framework.and_then(|own| slabs::idlest_besides(failure, own)),
         pool_room_bytes: outside_bytes.and_then(|free| {
             pool::room_at_failure(subject.record, space, requester.stack.tags.kind, failure, free)
         }),
@@ -166,11 +181,13 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
     }
     if in_slabs {
         // A slab that may still grow can have what is below its limit and free on the device.
-        let slab_bytes = levels.get(Gauge::Slabs);
-        let limit_bytes = usage.and_then(|usage| usage.tensor_limit_bytes).unwrap_or(slab_bytes);
-        let spare_bytes = limit_bytes.saturating_sub(slab_bytes).min(outside_bytes.unwrap_or(0));
-        shortage.budget_bytes = Some(slab_bytes.saturating_add(spare_bytes));
-        shortage.free_bytes = Some(levels.free_in_slabs().saturating_add(spare_bytes));
+        let own = slabs::own(failure, requester.framework());
+        let limit_bytes =
+            usage.and_then(|usage| limit_of(usage, own.framework, bytes, outside_bytes));
+        let spare_bytes =
+            limit_bytes.unwrap_or(0).saturating_sub(own.slab_bytes).min(outside_bytes.unwrap_or(0));
+        shortage.budget_bytes = Some(own.slab_bytes.saturating_add(spare_bytes));
+        shortage.free_bytes = Some(own.free_bytes().saturating_add(spare_bytes));
         shortage.unclaimed_bytes =
             outside_bytes.filter(|_| space != Space::Host).map(|free| free - spare_bytes);
     }
@@ -182,6 +199,7 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
         failure.is_kill || shortage.budget_bytes.is_none_or(|budget| bytes <= budget);
     let grown = grown(subject, failure, space, judged_bytes).filter(|_| could_ever_fit);
     let has_holes = in_slabs || failure.pool.is_some_and(|pool| !pool.maps_pages);
+    let idle_bytes = shortage.other.map_or(0, |own| own.free_bytes());
     shortage.cause = match () {
         _ if has_holes && free_bytes >= bytes && is_telling(free_bytes, shortage.budget_bytes) => {
             Cause::Fragmentation
@@ -193,10 +211,15 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
         {
             Cause::NeverClaimed
         }
+        _ if idle_bytes.saturating_add(free_bytes) >= bytes
+            && is_telling(idle_bytes, capacity_bytes) =>
+        {
+            Cause::OtherFramework
+        }
         _ => Cause::TooLarge,
     };
     let is_resident = shortage.cause == Cause::Growth && grown.iter().any(|own| own.is_resident);
-    if shortage.cause != Cause::Growth {
+    if !matches!(shortage.cause, Cause::Growth | Cause::OtherFramework) {
         shortage.step = StepPeak::at_failure(subject, &shortage);
         shortage.imbalance = shortage.step.as_ref().and_then(|step| step.imbalance(subject, true));
     }
@@ -220,6 +243,24 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
         shares: holders,
         detail: Detail::Shortage(Box::new(shortage)),
         ..Finding::new(Verdict::OutOfMemory, subject.record, space, bytes)
+    }
+}
+
+/// The most that a framework's slabs could have been, given that it was refused `bytes`.
+fn limit_of(
+    usage: &Usage,
+    framework: FrameworkId,
+    bytes: u64,
+    outside_bytes: Option<u64>,
+) -> Option<u64> {
+    match framework {
+        // It has a limit only if the user set one, and then gives up while the device has room.
+        FrameworkId::PyTorch => {
+            (outside_bytes < Some(bytes.saturating_add(PYTORCH_ROUNDING_BYTES))).then_some(u64::MAX)
+        }
+        _ => usage
+            .tensor_limit_bytes
+            .filter(|_| usage.tensor_limit_owner.is_none_or(|own| own == framework)),
     }
 }
 

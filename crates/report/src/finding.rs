@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpumem_record::{Memory, Moment, Place, Record, Space, Symptom};
+use gpumem_record::{FrameworkId, Memory, Moment, Place, Record, Space, Symptom};
 use serde::{Serialize, Serializer};
 
 use crate::blame::{Culprit, Frame};
@@ -172,6 +172,15 @@ impl<'a> Finding<'a> {
         match &self.detail {
             Detail::Shortage(shortage) => shortage.step.as_ref(),
             _ => None,
+        }
+    }
+
+    /// The framework whose words its advice is in.
+    pub fn framework(&self) -> FrameworkId {
+        match (&self.detail, self.site()) {
+            (Detail::Shortage(shortage), _) => shortage.requester.framework(),
+            (_, Some(site)) if site.is_inside(&["jax"], &[]) => FrameworkId::Jax,
+            (_, site) => site.map_or(FrameworkId::TensorFlow, Site::framework),
         }
     }
 

@@ -78,7 +78,7 @@ fn of_parts<'a>(subject: &Subject<'a>, lines_grow: bool) -> Vec<Finding<'a>> {
     // Both of the host's parts hold libraries' code as it is first used.
     let on_host = match record.coverage {
         ref seen if seen.cuda_seen => Purpose::NvidiaSetUp,
-        ref seen if seen.tensorflow_seen => Purpose::FrameworkSetUp,
+        ref seen if seen.framework_seen => Purpose::FrameworkSetUp,
         _ => Purpose::Data,
     };
     for &space in record.spaces.keys() {
@@ -93,7 +93,7 @@ fn of_parts<'a>(subject: &Subject<'a>, lines_grow: bool) -> Vec<Finding<'a>> {
         };
         for &(gauge, part, purpose, least_bytes) in parts {
             let mut series = subject.gauge(space, gauge);
-            if space == Space::Host && record.coverage.tensorflow_seen {
+            if space == Space::Host && record.coverage.framework_seen {
                 leave_out_start_and_shutdown(&mut series.0, record.process.has_ended);
             }
             let repeats = subject.repeats(purpose, space, &[]);

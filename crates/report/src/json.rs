@@ -1,6 +1,9 @@
 //! The report for programs. docs/report-json.md describes every field.
 
-use gpumem_record::{Bound, Moment, Shape, Space, Stage, Tensor, Termination, Totals, Unnamed};
+use gpumem_record::{
+    Bound, FrameworkId, Moment, Reservation, Shape, Space, Stage, Tensor, Termination, Totals,
+    Unnamed,
+};
 use serde_json::{Map, Value, json};
 
 use crate::blame::Frame;
@@ -11,7 +14,7 @@ use crate::processes::Joint;
 use crate::ranks::{self, Member};
 use crate::site::Site;
 use crate::step_peak::{Batch, StepPeak};
-use crate::{Report, cure, parts, pool, steps, text, view, words};
+use crate::{Report, cure, parts, pool, slabs, steps, text, view, words};
 
 const SCHEMA: u32 = 1;
 
@@ -87,6 +90,7 @@ impl Report<'_> {
         let (reason, held) = match doubt {
             Doubt::Crashed { .. } => ("crashed", None),
             Doubt::Unsettled(finding) => ("unsettled", Some(self.finding(finding))),
+            Doubt::Unrecognised(_) => ("unrecognised", None),
             Doubt::FewSteps(_) => ("few-steps", None),
             Doubt::NoRepeatedWork => ("no-repeated-work", None),
         };
@@ -113,12 +117,12 @@ impl Report<'_> {
             "repeat_unit": repeat.map(|(_, unit)| unit),
             "repeats_left": outlook.and_then(|own| own.left(Some(own.rate.bytes_per_repeat?.0))).map(whole),
             "resident": finding.is_resident,
-            "layer": finding.step_peak().and_then(StepPeak::top_layer).and_then(|own| named(&own.name)),
+            "layer": finding.step_peak().and_then(StepPeak::top_layer).and_then(|own| named(&own.name)).or_else(|| site?.module()),
             "called_from": finding.caller().map(frame),
             "callback": site.and_then(Site::callback).map(frame),
             "seconds_left": outlook.and_then(|outlook| outlook.seconds_left()),
             "bound": outlook.and_then(|outlook| outlook.room).map(|(_, kind)| bound(kind)),
-            "advice": cure.map(text::sentence),
+            "advice": cure.map(|own| text::sentence(own, finding.framework())),
             "cure": json!(cure)["cure"],
             "pids": finding.pids,
             "rank": finding.rank(),
@@ -175,12 +179,21 @@ fn figures(of: Space, joint: &Joint) -> Value {
         "capacity_bytes": usage.capacity.map(|capacity| capacity.bytes),
         "limit_bytes": usage.limit.map(|limit| limit.bytes),
         "tensor_limit_bytes": usage.tensor_limit_bytes,
+        "slabs": Value::from_iter(slabs::at_peak(joint.largest, of).iter().map(reservation)),
         "pool": usage.pool.map(|state| pool::json(joint.largest, &state)),
         "parts": Map::from_iter(parts.iter().map(|&(part, bytes)| (name(part), bytes.into()))),
         "parts_total_bytes": parts.iter().map(|part| part.1).fold(0, u64::saturating_add),
         "parts_pid": joint.largest.process.pid,
     });
     join([totals(&joint.totals), fields, space(of)])
+}
+
+fn framework(own: FrameworkId) -> String {
+    own.name().to_lowercase()
+}
+
+fn reservation(own: &Reservation) -> Value {
+    json!({ "framework": framework(own.framework), "bytes": own.slab_bytes, "tensor_bytes": own.tensor_bytes })
 }
 
 fn named(name: &str) -> Option<&str> {
@@ -211,6 +224,7 @@ fn origin(site: Option<&Site>, tensor: Option<&Tensor>) -> Value {
         "location": location.map(frame),
         "source": location.and_then(|frame| site?.source(frame)),
         "inferred": site.is_some_and(|site| site.is_inferred),
+        "framework": site.and_then(|site| site.stack.tags.framework).map(framework),
         "op": site.and_then(Site::op),
         "op_type": site.and_then(Site::op_type),
         "dtype": tensor.map(Tensor::dtype_name),
@@ -245,6 +259,7 @@ fn holders(finding: &Finding) -> Value {
             "type": path.type_name,
             "length": path.length,
             "objects": if let Shape::Siblings(count) = path.shape { count } else { 1 },
+            "autograd_graph": path.is_through_graph,
             "chain": path.shape == Shape::Chain,
             "same_bytes_as": Value::from_iter(holding.twins(path).map(|own| &own.path[..])),
         })
@@ -294,6 +309,7 @@ fn detail(finding: &Finding) -> Value {
                 "free_bytes": shortage.free_bytes,
                 "largest_hole_bytes": failure.largest_hole_bytes,
                 "unclaimed_bytes": shortage.unclaimed_bytes,
+                "slabs": Value::from_iter(failure.reservations.iter().map(reservation)),
                 "pool_would_fit": shortage.pool_would_fit(),
                 "pool_room_bytes": shortage.pool_room_bytes,
                 "limit": failure.limit.map(|limit| json!({

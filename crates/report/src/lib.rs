@@ -31,6 +31,7 @@ mod repeats;
 mod retained;
 mod series;
 mod site;
+mod slabs;
 mod spike;
 mod step_peak;
 mod steps;
@@ -206,7 +207,9 @@ impl<'a> Report<'a> {
         let usage = finding.record.spaces.get(&finding.space).filter(|_| finding.is_resident);
         let most_bytes = usage.map_or(u64::MAX, |usage| usage.fullest.get(Gauge::Untouched));
         let room = parts::room(finding.record, finding.space, kind);
-        Outlook { rate, room: room.filter(|&(bytes, _)| bytes <= most_bytes) }
+        // The gauges do not say whose slabs the free bytes are in.
+        let is_known = !slabs::is_shared(finding.record, finding.space);
+        Outlook { rate, room: room.filter(|&(bytes, _)| bytes <= most_bytes && is_known) }
     }
 }
 

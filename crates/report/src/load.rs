@@ -74,7 +74,7 @@ fn read_job(path: PathBuf, Survey { mut outlines, unreadable, earlier }: Survey)
     // The launchers of several machines have no joint figures.
     if outlines.iter().any(|(file, _)| file.parent() != outlines[0].0.parent()) {
         outlines.retain(|(_, Record { process, coverage, .. })| {
-            process.rank.is_some() || coverage.tensorflow_seen || coverage.cuda_seen
+            process.rank.is_some() || coverage.framework_seen || coverage.cuda_seen
         });
     }
     outlines.iter_mut().for_each(|(_, outline)| termination::settle(outline));

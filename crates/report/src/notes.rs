@@ -5,7 +5,7 @@ use gpumem_record::{Coverage, Gauge, NoSearch, Space};
 
 use crate::subject::Subject;
 use crate::suppress::Patterns;
-use crate::{blame, doubt, growth, processes, termination, words};
+use crate::{blame, doubt, growth, processes, slabs, termination, words};
 
 pub(crate) fn about(
     run: &Run,
@@ -117,6 +117,7 @@ pub(crate) fn about(
 fn about_devices(subject: &Subject) -> Vec<String> {
     let mut notes = Vec::new();
     for (&space, usage) in &subject.record.spaces {
+        notes.extend(slabs::notes(subject.record, space));
         if matches!(space, Space::Device(_))
             && subject.record.coverage.devices_were_read
             && usage.history(Gauge::Unseen).is_empty()

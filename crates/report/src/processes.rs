@@ -20,11 +20,11 @@ pub(crate) struct Joint<'a> {
 pub(crate) fn is_helper(record: &Record, records: &[Record]) -> bool {
     let (seen, process) = (&record.coverage, &record.process);
     let runs_it = |other: &Record| {
-        (other.coverage.tensorflow_seen || other.coverage.cuda_seen)
+        (other.coverage.framework_seen || other.coverage.cuda_seen)
             && other.process.host == process.host
             && process.ancestors.contains(&other.process.pid)
     };
-    let is_plain = seen.python.is_none() && !seen.cuda_seen && !seen.tensorflow_seen;
+    let is_plain = seen.python.is_none() && !seen.cuda_seen && !seen.framework_seen;
     is_plain
         && record.failures.is_empty()
         && HELPERS.contains(&process.name.as_str())

@@ -1,6 +1,6 @@
 //! What a callsite's memory is for, as far as its stack tells.
 
-use gpumem_record::{Kind, Space};
+use gpumem_record::{Category, FrameworkId, Kind, Space};
 
 use crate::blame::{Frame, Owner};
 use crate::site::Site;
@@ -53,6 +53,18 @@ impl Site<'_> {
     /// Whether it was allocated while a framework made a layer, a weight or an optimizer.
     pub fn builds_model(&self) -> bool {
         self.is_inside(&["keras", "tf_keras", "variables.py"], &CONSTRUCTORS)
+            || self.is_inside(&["nn"], &["__init__", "_apply"])
+            || self.is_inside(&["optim"], &["_init_group"])
+    }
+
+    /// What PyTorch's tensor is, if the code that made it tells. Keras may be what calls PyTorch.
+    pub fn category(&self) -> Option<Category> {
+        match () {
+            _ if self.framework() != FrameworkId::PyTorch => None,
+            _ if self.is_inside(&["optim", "optimizers"], &[]) => Some(Category::Optimizer),
+            _ if self.builds_model() => Some(Category::Weights),
+            _ => None,
+        }
     }
 
     /// Whether the user's line had called into a library's file or folder of one of these names,

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
-use gpumem_record::{Caller, Callsite, Definition, LabelId, PythonFrame, Record, Stage, Tensor};
+use gpumem_record::{
+    Caller, Callsite, Definition, FrameworkId, Kind, LabelId, PythonFrame, PythonFrameId, Record,
+    Scopes, Stage, Tensor,
+};
 
 use crate::blame::{self, Culprit, Frame};
 use crate::files::FileNames;
@@ -57,6 +60,13 @@ pub(crate) fn of<'a>(record: &'a Record, files: &FileNames<'a>) -> Vec<Site<'a>>
     (0..).zip(&record.callsites).map(site).collect()
 }
 
+/// Whether it may be a slab of an allocator that was not recognised. Any line may be what fills one.
+pub(crate) fn is_opaque(record: &Record, callsite: &Callsite) -> bool {
+    let tags = callsite.stack.tags;
+    tags.kind == Kind::Block
+        && tags.framework.is_some_and(|own| record.coverage.unrecognised.contains(&own))
+}
+
 impl<'a> Site<'a> {
     fn new(
         record: &'a Record,
@@ -94,6 +104,7 @@ impl<'a> Site<'a> {
             index,
             blamed: line.map(frame).or_else(|| blame::blamed(record, &callsite.stack)),
             is_inferred: line.is_some()
+                || is_opaque(record, callsite)
                 || !callsite.stack.python.is_empty()
                     && (tags.caller == Caller::Inferred
                         || in_pipeline && tags.caller != Caller::Own),
@@ -155,6 +166,12 @@ impl<'a> Site<'a> {
         self.callsite.tensor.as_ref().filter(|tensor| tensor.is_plausible())
     }
 
+    pub fn users_line(&self) -> Option<PythonFrameId> {
+        let is_users =
+            |id: &PythonFrameId| Frame::Python(&self.record.python_frames[id]).is_users();
+        self.stack.python.iter().copied().find(is_users)
+    }
+
     pub fn culprit(&self) -> Culprit<'a> {
         self.blamed.map_or(Culprit::Unknown, Frame::culprit)
     }
@@ -169,8 +186,19 @@ impl<'a> Site<'a> {
         names.any(|name| parts.iter().any(|part| name.contains(part)))
     }
 
+    /// Older records do not say, and have only TensorFlow's tensors.
+    pub fn framework(&self) -> FrameworkId {
+        self.stack.tags.framework.unwrap_or(FrameworkId::TensorFlow)
+    }
+
     pub fn op(&self) -> Option<&'a str> {
         self.stack.tags.op.map(|op| self.record.label(op))
+    }
+
+    /// The name of the PyTorch module whose op allocated.
+    pub fn module(&self) -> Option<&'a str> {
+        let op = self.op().filter(|_| self.framework() == FrameworkId::PyTorch)?;
+        gpumem_peak::layer_in(op, &Scopes::new())
     }
 
     pub fn op_type(&self) -> Option<&'a str> {
@@ -185,11 +213,19 @@ impl<'a> Site<'a> {
     }
 
     pub fn is_compiled(&self) -> bool {
-        self.passes_through(&["XlaLocalLaunch", "XlaRunOp", "XlaComputationLaunch", "_ZN3xla"])
+        self.framework() == FrameworkId::Jax && self.stack.tags.function.is_some()
+            || self.passes_through(&[
+                "XlaLocalLaunch",
+                "XlaRunOp",
+                "XlaComputationLaunch",
+                "_ZN3xla",
+            ])
     }
 
+    /// The line that defined its op in a graph or, for a gradient of PyTorch's, that ran the op.
     pub fn defined_at(&self) -> Option<Frame<'a>> {
-        Some(Frame::Python(&self.record.python_frames[self.definition?.lines.first()?]))
+        let line = self.stack.tags.forward_line.or_else(|| self.definition?.lines.first().copied());
+        Some(Frame::Python(&self.record.python_frames[&line?]))
     }
 
     /// The text of a frame's line, if it was looked up.

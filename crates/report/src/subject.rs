@@ -77,7 +77,7 @@ impl<'a> Subject<'a> {
     pub fn was_cut_short_while_loading(&self) -> bool {
         let Record { process, coverage, .. } = self.record;
         (process.termination.is_some() || doubt::failed_status(self.record).is_some())
-            && coverage.tensorflow_seen
+            && coverage.framework_seen
             && !coverage.cuda_seen
             && process.steps == [0; 4]
             && !self

@@ -3,12 +3,14 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use gpumem_cuda::{Arguments, Call, CudaCalls, Layer, Request, SUCCESS, Status, driver};
+use gpumem_cuda::{
+    Arguments, Call, CudaCalls, Layer, Rearrangement, Request, RequestKind, SUCCESS, Status, driver,
+};
 use gpumem_ledger::Change;
 use gpumem_record::Space;
 use gpumem_sys::thread::{self, ReentrancyGuard};
 use gpumem_sys::thread_state::Marked;
-use gpumem_tracker::{self as tracker, Tracker, buffers, supervisor};
+use gpumem_tracker::{self as tracker, AllocatorMarks, Tracker, buffers, supervisor};
 
 use crate::pool::{self, DevicePools};
 use crate::stages::{Driver, Error, Limited, Pooled, REFUSED, Resource, Served, Tracked};
@@ -29,6 +31,8 @@ pub fn dispatch(call: Call, arguments: Arguments) -> Status {
         Arguments::Intercept(intercept) => pool::intercept(call, intercept),
         Arguments::Graph(graph_call) => graphs::follow(call, graph_call),
         Arguments::Allocate(request) => {
+            let is_ordered = matches!(request.kind, RequestKind::Ordered { .. });
+            let _marks = AllocatorMarks::by_stack(is_ordered, driver::current_device);
             with_stages(call, is_drivers && !request.result.is_null(), |stages| {
                 allocate(stages, call, &request)
             })
@@ -37,6 +41,8 @@ pub fn dispatch(call: Call, arguments: Arguments) -> Status {
             with_stages(call, is_drivers, |stages| stages.release(release))
         }
         Arguments::Rearrange(rearrangement) => with_stages(call, true, |stages| {
+            let _marks = matches!(rearrangement, Rearrangement::Map { .. })
+                .then(|| AllocatorMarks::by_stack(false, driver::current_device));
             if let Some(Change::PrimaryContextRetained { device, .. }) =
                 stages.rearrange(rearrangement)?
             {

@@ -46,7 +46,9 @@ impl Refusal {
     /// For a request to the driver or the heap. A framework's allocators try again, and only their last
     /// answer is entered.
     pub fn enter_unless_retried(self, inside: &ReentrancyGuard) {
-        if AllocatorMarks::kind() != Kind::Block {
+        if AllocatorMarks::current().takes_tensor_silently.get() {
+            Self { kind: Kind::Tensor, ..self }.enter(inside);
+        } else if AllocatorMarks::kind() != Kind::Block {
             AllocatorMarks::current().refused.set(self.space);
         } else {
             self.enter(inside);

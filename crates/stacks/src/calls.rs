@@ -1,11 +1,20 @@
 //! The threads that are waiting for a framework, whose Python frames its worker threads borrow.
 
+use std::collections::VecDeque;
+
 use gpumem_ledger::{PythonStack, ThreadId};
-use gpumem_record::{Caller, LabelId};
+use gpumem_record::{Caller, LabelId, PythonFrameId};
 use gpumem_sys::python::{Paused, TopFrame};
 use gpumem_sys::thread;
 
 use crate::Modules;
+
+/// JAX lets a program run 32 calls ahead of its device.
+const MAX_HANDED_OVER: usize = 256;
+
+/// Stands for a call whose work another thread may do, even after the call has returned.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Ticket(u32);
 
 struct Call {
     thread: ThreadId,
@@ -22,9 +31,11 @@ pub struct Calls {
     /// Oldest first.
     in_flight: Vec<Call>,
     last: PythonStack,
+    /// Oldest first.
+    handed_over: VecDeque<PythonStack>,
+    last_ticket: u32,
     /// The last two threads to have made a call, the later first.
     callers: [Option<ThreadId>; 2],
-    pub any_made: bool,
     any_ended: bool,
 }
 
@@ -56,7 +67,6 @@ impl Calls {
         takes_element: bool,
     ) -> bool {
         let is_outermost = self.last_of(ThreadId(thread::current().id())).is_none();
-        self.any_made = true;
         self.push(Call::new(modules, paused, function, takes_element));
         is_outermost
     }
@@ -120,6 +130,22 @@ impl Calls {
     #[inline]
     pub fn function_of(&self, thread: ThreadId) -> Option<LabelId> {
         self.in_flight[self.last_of(thread)?].function
+    }
+
+    /// Keeps this thread's frames for whichever thread does the work, and returns the user's line.
+    pub fn hand_over(&mut self, modules: &mut Modules) -> (Ticket, Option<PythonFrameId>) {
+        let is_full = self.handed_over.len() == MAX_HANDED_OVER;
+        let mut stack = is_full.then(|| self.handed_over.pop_front()).flatten().unwrap_or_default();
+        modules.walk_own(&[], &mut stack);
+        self.last.clone_from(&stack);
+        self.handed_over.push_back(stack);
+        self.last_ticket = self.last_ticket.wrapping_add(1);
+        (Ticket(self.last_ticket), self.last.user_line())
+    }
+
+    #[inline]
+    pub fn handed_over(&self, ticket: Ticket) -> Option<&PythonStack> {
+        self.handed_over.iter().nth_back(self.last_ticket.wrapping_sub(ticket.0) as usize)
     }
 
     /// The frames and function that a worker thread is most likely working for.

@@ -4,12 +4,14 @@
 
 mod calls;
 mod framework;
+mod framework_libraries;
 mod last_stack_cache;
 mod modules;
 pub mod python;
 mod unwind;
 
-pub use calls::Calls;
-pub use framework::{Framework, Frameworks, RunningOp};
+pub use calls::{Calls, Ticket};
+pub use framework::{Framework, Frameworks, Recognition, RunningOp, Work};
+pub use framework_libraries::FrameworkLibraries;
 pub use modules::Modules;
 pub use unwind::NativeStack;

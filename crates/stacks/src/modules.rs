@@ -11,7 +11,7 @@ use gpumem_sys::python::{Discovery, Frame, Interpreter, Paused, TopFrame};
 use gpumem_sys::{cache, loader};
 
 use crate::unwind::NativeStack;
-use crate::{Frameworks, python};
+use crate::{FrameworkLibraries, Frameworks, python};
 
 struct Loaded {
     id: ModuleId,
@@ -21,7 +21,7 @@ struct Loaded {
 }
 
 pub struct Modules {
-    frameworks: Frameworks,
+    pub frameworks: FrameworkLibraries,
     /// Python 3.8 keeps the script's path as it was typed, which is from here.
     start_folder: &'static Path,
     /// Every module seen, by id. One that is loaded again keeps its id.
@@ -36,18 +36,16 @@ pub struct Modules {
     /// Its build is one whose layout is known.
     pub has_read_python: bool,
     gaps: Vec<String>,
-    /// The frameworks' libraries, each with its framework's index.
-    of_frameworks: Vec<(ModuleId, usize)>,
 }
 
 impl Modules {
     pub fn new(frameworks: Frameworks, packages: Packages, start_folder: &'static Path) -> Self {
         let mut python_frames = PythonFrames::default();
         python_frames.packages = packages;
-        let (seen, loaded, scratch, interpreter, unloading, python_version, gaps, of_frameworks) =
+        let (seen, loaded, scratch, interpreter, unloading, python_version, gaps) =
             Default::default();
         Self {
-            frameworks,
+            frameworks: FrameworkLibraries::new(frameworks),
             start_folder,
             seen,
             loaded,
@@ -58,7 +56,6 @@ impl Modules {
             python_version,
             has_read_python: false,
             gaps,
-            of_frameworks,
         }
     }
 
@@ -133,11 +130,6 @@ impl Modules {
         self.loaded.iter().find(|loaded| loaded.id == id).map(|loaded| &loaded.image)
     }
 
-    #[inline]
-    pub fn has_framework(&self) -> bool {
-        !self.of_frameworks.is_empty()
-    }
-
     pub fn is_libcs(&self, frame: &NativeFrame) -> bool {
         let name = self.seen.get(usize::from(frame.module().0)).map(|module| module.path.name());
         name.is_none_or(|name| {
@@ -157,11 +149,6 @@ impl Modules {
         libcs.any(|frame| function.contains(&libc.bias.wrapping_add(frame.address() as usize)))
     }
 
-    #[inline]
-    pub fn is_frameworks(&self, frame: &NativeFrame) -> bool {
-        self.of_frameworks.iter().any(|&(id, _)| id == frame.module())
-    }
-
     /// Whether the caller of `mmap` is an allocator or the CUDA driver.
     pub fn maps_for_others(&self, stack: &NativeStack) -> bool {
         let caller = stack.frames().first().map(|frame| frame.module());
@@ -178,16 +165,12 @@ impl Modules {
         self.drop_unloaded();
     }
 
-    pub fn export(&self, record: &mut Record, has_run_ops: bool) {
+    pub fn export(&self, record: &mut Record) {
         record.modules = self.seen.clone();
         record.coverage.python = self.python_version.clone();
 
         record.coverage.gaps.extend_from_slice(&self.gaps);
-        for (index, framework) in self.frameworks.iter().enumerate() {
-            if self.of_frameworks.iter().any(|&(_, own)| own == index) {
-                framework.describe(&mut record.coverage, has_run_ops);
-            }
-        }
+        self.frameworks.describe(&mut record.coverage);
         self.python_frames.export(record);
     }
 
@@ -220,11 +203,7 @@ impl Modules {
         let known = self.seen.iter().position(|seen| *seen == module);
         let id = ModuleId(known.unwrap_or(self.seen.len()).try_into().ok()?);
         if known.is_none() {
-            let name = module.path.name();
-            if let Some(index) = self.frameworks.iter().position(|own| own.owns(name)) {
-                self.of_frameworks.push((id, index));
-                self.gaps.extend(self.frameworks[index].gap_in(name, &image).map(String::from));
-            }
+            self.frameworks.add(id, module.path.name(), &image);
             self.seen.push(module);
         }
         if let Some(Discovery { version, interpreter }) = discovery

@@ -1,6 +1,7 @@
 //! Turns a walk over Python frames into a stack of ids.
 
 use gpumem_ledger::{KnownFrame, PythonStack};
+use gpumem_record::PythonFrameId;
 use gpumem_sys::cache::AddressCache;
 use gpumem_sys::python::{Frame, Interpreter};
 
@@ -18,6 +19,17 @@ pub fn walk_cached(interpreter: &Interpreter, stack: &mut PythonStack) -> Option
         known.is_some_and(|known| stack.push(known))
     });
     (is_whole && !stack.is_shortened).then_some(())
+}
+
+/// The user's innermost line in this thread. The outer `None` is as for [`walk_cached`].
+#[inline]
+pub fn cached_user_line(interpreter: &Interpreter) -> Option<Option<PythonFrameId>> {
+    let mut found = Some(None);
+    interpreter.walk_own(|frame| {
+        found = look_up(&frame, |_| None).map(KnownFrame::users_line);
+        found == Some(None)
+    });
+    found
 }
 
 /// `intern` is given the fingerprint of a frame that is not cached.

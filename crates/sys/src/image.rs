@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 
 use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64, Sym64};
-use object::read::elf::NoteIterator;
+use object::read::elf::{GnuHashTable, NoteIterator};
 use object::{LittleEndian as LE, pod};
 
 use crate::kernel::{SMALLEST_PAGE_BYTES, page_bytes};
@@ -122,15 +122,13 @@ impl Image {
         let definition = |index: u32| {
             let entry = symbols.get(index as usize * size_of::<Sym64<LE>>()..)?;
             let (symbol, _) = pod::from_bytes::<Sym64<LE>>(entry).ok()?;
-            let start = self.bias.wrapping_add(symbol.st_value.get(LE) as usize);
             let matches =
                 names.get(symbol.st_name.get(LE) as usize..)?.starts_with(name.to_bytes_with_nul());
             (matches && symbol.st_shndx.get(LE) != elf::SHN_UNDEF)
-                .then(|| start..start.wrapping_add(symbol.st_size.get(LE) as usize))
+                .then(|| self.addresses_of(symbol))
         };
         let Some(table) = self.table(elf::DT_GNU_HASH) else {
-            let symbol_count = word(self.table(elf::DT_HASH)?, 1)?;
-            return (0..symbol_count).find_map(definition);
+            return (0..self.symbol_count()?).find_map(definition);
         };
         let (buckets, first_symbol) = (word(table, 0)?, word(table, 1)?);
         let first_bucket = 4 + 2 * word(table, 2)?;
@@ -141,6 +139,39 @@ impl Image {
                 .then_some(index + 1)
         };
         std::iter::successors(Some(first), chain_goes_on).find_map(definition)
+    }
+
+    /// Each dynamic symbol's name, and its addresses if this object defines it.
+    pub fn symbols(&self) -> impl Iterator<Item = (&[u8], Option<Range<usize>>)> {
+        let names = self.table(elf::DT_STRTAB).unwrap_or_default();
+        let all = || {
+            pod::slice_from_bytes(self.table(elf::DT_SYMTAB)?, self.symbol_count()? as usize).ok()
+        };
+        all().map_or(&[][..], |own| own.0).iter().filter_map(move |symbol: &Sym64<LE>| {
+            let name = CStr::from_bytes_until_nul(names.get(symbol.st_name.get(LE) as usize..)?);
+            let is_defined = symbol.st_shndx.get(LE) != elf::SHN_UNDEF;
+            Some((name.ok()?.to_bytes(), is_defined.then(|| self.addresses_of(symbol))))
+        })
+    }
+
+    pub(crate) fn addresses_of(&self, symbol: &Sym64<LE>) -> Range<usize> {
+        let start = self.bias.wrapping_add(symbol.st_value.get(LE) as usize);
+        start..start.wrapping_add(symbol.st_size.get(LE) as usize)
+    }
+
+    fn symbol_count(&self) -> Option<u32> {
+        match self.table(elf::DT_GNU_HASH) {
+            Some(table) => {
+                GnuHashTable::<FileHeader64<LE>>::parse(LE, table).ok()?.symbol_table_length(LE)
+            }
+            None => word(self.table(elf::DT_HASH)?, 1),
+        }
+    }
+
+    /// What the loader made read-only once it had relocated it.
+    pub(crate) fn protected(&self) -> Option<Range<usize>> {
+        let range = self.segments(elf::PT_GNU_RELRO).next()?;
+        Some(range.start & !(page_bytes() - 1)..range.end & !(page_bytes() - 1))
     }
 
     /// The table that an entry of the dynamic section points to.

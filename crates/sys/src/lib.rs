@@ -27,3 +27,4 @@ pub mod stack;
 pub mod stderr;
 pub mod thread;
 pub mod thread_state;
+pub mod vtable;

@@ -32,6 +32,7 @@ pub fn start(config: &'static Config) {
 pub fn start_in_child(child: &Child, config: &'static Config) {
     buffers::start_in_child(child);
     store_watch::start_in_child();
+    config.frameworks.iter().for_each(|framework| framework.start_in_child(child));
     TRACKER.start_afresh(child, None);
     start(config);
 }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use gpumem_ledger::{PythonStack, Released, StackRef, ThreadId, Weight};
-use gpumem_record::{NativeFrame, PythonFrameId};
-use gpumem_stacks::Frameworks;
+use gpumem_record::{FrameworkId, NativeFrame, PythonFrameId};
+use gpumem_stacks::{Frameworks, Work};
 
 use crate::entries::{Op, Site};
 use crate::{DeviceBlock, ReleaseStep, Source};
@@ -23,6 +23,7 @@ pub struct Batch {
     python: Vec<PythonFrameId>,
     names: Vec<u8>,
     sides: Vec<u64>,
+    works: Vec<(FrameworkId, Work)>,
 }
 
 pub struct Event {
@@ -56,6 +57,8 @@ struct PackedOp {
     name: Range<usize>,
     dtype: Option<u32>,
     shape: Range<usize>,
+    /// Its place in [`Batch::works`].
+    work: Option<u32>,
 }
 
 /// What a thread's site is made from.
@@ -75,6 +78,7 @@ impl Batch {
         python: Vec::new(),
         names: Vec::new(),
         sides: Vec::new(),
+        works: Vec::new(),
     };
 
     #[inline]
@@ -90,6 +94,7 @@ impl Batch {
         self.python.clear();
         self.names.clear();
         self.sides.clear();
+        self.works.clear();
     }
 
     /// Whether the last that was heard of an address is that it was freed.
@@ -109,7 +114,11 @@ impl Batch {
             let op = framework.running_op(&mut self.names)?;
             let dtype = capture.may_be_tensor.then(|| framework.tensor_of(op, &mut self.sides));
             let (name, shape) = (name_start..self.names.len(), shape_start..self.sides.len());
-            Some(PackedOp { name, dtype: dtype.flatten(), shape })
+            let work = framework.work().map(|work| {
+                self.works.push((framework.id(), work));
+                self.works.len() as u32 - 1
+            });
+            Some(PackedOp { name, dtype: dtype.flatten(), shape, work })
         });
         let python = capture.python.to_ref();
         PackedSite {
@@ -133,7 +142,8 @@ impl Batch {
         };
         let op = site.op.as_ref().and_then(|op| {
             let name = str::from_utf8(&self.names[op.name.clone()]).ok()?;
-            Some(Op { name, dtype: op.dtype, shape: &self.sides[op.shape.clone()] })
+            let work = op.work.map(|index| &self.works[index as usize]);
+            Some(Op { name, dtype: op.dtype, shape: &self.sides[op.shape.clone()], work })
         });
         let native = &self.native[site.native.clone()];
         Site { thread: site.thread, clock_ns: site.clock_ns, native, python, op }

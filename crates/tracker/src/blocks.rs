@@ -53,8 +53,8 @@ impl Tracker {
 
     #[inline]
     fn kind_of_block(&self, is_aligned: bool, native: &[NativeFrame]) -> Kind {
-        let mut callers = native.iter().take(NEW_FRAMES + 1);
-        if is_aligned && callers.any(|frame| self.modules.is_frameworks(frame)) {
+        let callers = &native[..native.len().min(NEW_FRAMES + 1)];
+        if is_aligned && self.modules.frameworks.owner_of(callers).is_some() {
             Kind::Tensor
         } else {
             Kind::Block

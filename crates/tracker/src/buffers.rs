@@ -142,7 +142,7 @@ pub fn add_device_block(inside: &ReentrancyGuard, block: DeviceBlock) {
         Some(Action::AddDevice(buffer.batch.device_blocks.len() - 1, site))
     };
     note_or_enter(inside, 0, describe, |tracker| {
-        tracker.note_slab(block.space, block.kind);
+        tracker.note_slab(block.space, block.kind, &stack);
         tracker.at_own_site(&stack, may_be_tensor, |tracker, site| {
             tracker.add_device_block(block, site)
         });
@@ -175,6 +175,23 @@ pub fn free_tensor(inside: &ReentrancyGuard, address: u64) -> bool {
     note_or_enter(inside, address, describe, |tracker| tracker.free_tensor(address))
 }
 
+/// Runs `walk` on this thread's Python frames. If it gives `None`, or the tracker's lock is needed anyway,
+/// `walk_slowly` runs in its place.
+#[inline]
+pub fn with_interpreter<T>(
+    inside: &ReentrancyGuard,
+    walk: impl FnOnce(&Interpreter) -> Option<T>,
+    walk_slowly: impl FnOnce(&mut Tracker) -> T,
+) -> Option<T> {
+    let quickly = || walk(lock_if_current()?.interpreter.as_ref()?);
+    (!crate::is_stopped()).then(quickly)?.or_else(|| {
+        crate::with(inside, |tracker| {
+            tracker.refresh_own_buffer();
+            walk_slowly(tracker)
+        })
+    })
+}
+
 #[inline(always)]
 fn note_or_enter(
     _: &ReentrancyGuard,
@@ -191,10 +208,7 @@ fn note_or_enter(
     let wants_service = crate::with(&ReentrancyGuard::again(), |tracker| {
         enter(tracker);
         if may_note {
-            BUFFERS[own_index()].with(|buffer| {
-                buffer.interpreter = tracker.modules.interpreter().copied();
-                buffer.generation = cache::generation();
-            });
+            tracker.refresh_own_buffer();
         }
         tracker.wants_service()
     });
@@ -203,16 +217,22 @@ fn note_or_enter(
 
 #[inline(always)]
 fn note(address: u64, describe: impl FnOnce(&mut Buffer) -> Option<Action>) -> Option<()> {
-    let mut buffer = BUFFERS[own_index()].lock()?;
+    let mut buffer = lock_if_current()?;
+    let action = (!buffer.batch.is_full()).then(|| describe(&mut buffer))??;
+    buffer.batch.events.push(Event { order: ORDER.0.fetch_add(1, Relaxed), address, action });
+    Some(())
+}
+
+#[inline(always)]
+fn lock_if_current() -> Option<Guard<'static, Buffer>> {
+    let buffer = BUFFERS[own_index()].lock()?;
     set_own_bit(&PENDING);
     // A thread that changes one of these then drains, and so waits for this one. That keeps a
     // Python that is shutting down from freeing the frames that another thread is walking.
     let is_current = is_served()
         && buffer.generation == cache::generation()
         && buffer.interpreter.as_ref().is_none_or(Interpreter::is_running);
-    let action = (is_current && !buffer.batch.is_full()).then(|| describe(&mut buffer))??;
-    buffer.batch.events.push(Event { order: ORDER.0.fetch_add(1, Relaxed), address, action });
-    Some(())
+    is_current.then_some(buffer)
 }
 
 #[inline]
@@ -232,6 +252,13 @@ fn own_index() -> usize {
 }
 
 impl Tracker {
+    fn refresh_own_buffer(&self) {
+        BUFFERS[own_index()].with(|buffer| {
+            buffer.interpreter = self.modules.interpreter().copied();
+            buffer.generation = cache::generation();
+        });
+    }
+
     /// Enters every event that has been noted.
     #[inline]
     pub fn drain(&mut self) {

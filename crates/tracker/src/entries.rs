@@ -1,8 +1,8 @@
 //! Files an allocation or a failure under its callsite.
 
 use gpumem_ledger::{Accounts, Charge, StackRef, ThreadId, Weight};
-use gpumem_record::{Caller, Failure, Kind, NativeFrame, Space, Tags, Tape, Tensor};
-use gpumem_stacks::NativeStack;
+use gpumem_record::{Caller, Failure, FrameworkId, Kind, NativeFrame, Space, Tags, Tape, Tensor};
+use gpumem_stacks::{NativeStack, Work};
 use gpumem_sys::kernel;
 
 use crate::batch::Capture;
@@ -34,6 +34,8 @@ pub(crate) struct Op<'a> {
     /// Of the tensor that it is allocating, if it says so.
     pub dtype: Option<u32>,
     pub shape: &'a [u64],
+    /// It stays noted after the work has ended, so it counts only under that framework's frames.
+    pub work: Option<&'a (FrameworkId, Work)>,
 }
 
 impl Site<'_> {
@@ -49,15 +51,15 @@ impl Tracker {
     /// Charges an allocation to this thread's callsite, in place of `old` if there is one.
     pub fn charge(&mut self, request: Request, weight: Weight, old: Option<Charge>) -> Charge {
         let Request { space, kind, stack } = request;
-        self.note_slab(space, kind);
+        self.note_slab(space, kind, stack);
         self.at_own_site(stack, kind.is_tensor(), |tracker, site| {
             tracker.charge_at(site, space, kind, weight, old)
         })
     }
 
-    pub(crate) fn note_slab(&mut self, space: Space, kind: Kind) {
+    pub(crate) fn note_slab(&mut self, space: Space, kind: Kind, stack: &NativeStack) {
         if let Some(owner) = AllocatorMarks::slab_owner().filter(|_| kind == Kind::Slab) {
-            self.slabs.set_space(owner, space);
+            self.slabs.set_home(owner, space, self.modules.frameworks.owner_of(stack.frames()));
             AllocatorMarks::current().took_slab.set(true);
         }
     }
@@ -77,7 +79,7 @@ impl Tracker {
         }
         self.at_own_site(stack, true, |tracker, site| {
             let now_ns = tracker.time_of(site.clock_ns);
-            let failure = tracker.at_callsite(site, kind, |accounts, stack| {
+            let failure = tracker.at_callsite(site, space, kind, |accounts, stack| {
                 accounts.failure(space, stack, bytes, now_ns)
             });
             let tensor =
@@ -120,7 +122,7 @@ impl Tracker {
     ) -> Charge {
         let (now_ns, bytes) = (self.time_of(site.clock_ns), weight.block_bytes());
         let is_start_up = self.calls.is_starting() && space == Space::Host && bytes < SMALL_BYTES;
-        let (charge, is_warm_up) = self.at_callsite(site, kind, |accounts, stack| {
+        let (charge, is_warm_up) = self.at_callsite(site, space, kind, |accounts, stack| {
             let stack =
                 if is_start_up { StackRef::without_frames(true, stack.tags) } else { stack };
             (accounts.replace(old, space, stack, weight, now_ns), stack.warm_up)
@@ -147,20 +149,44 @@ impl Tracker {
     fn at_callsite<T>(
         &mut self,
         site: &Site,
+        space: Space,
         kind: Kind,
-        work: impl FnOnce(&mut Accounts, StackRef) -> T,
+        enter: impl FnOnce(&mut Accounts, StackRef) -> T,
     ) -> T {
         let Self { accounts, calls, labels, modules, .. } = self;
-        let op = site.op.and_then(|op| labels.intern(op.name));
-        let borrows = !site.python.runs_python()
-            && site.native.iter().any(|frame| modules.is_frameworks(frame));
-        let (python, function, caller) = if borrows {
-            let (python, function, caller) = calls.borrow(modules, op.is_some());
-            (python.to_ref(), function, caller)
-        } else {
-            (site.python, calls.function_of(site.thread), Caller::Own)
+        let is_plain = space == Space::Host && matches!(kind, Kind::Block | Kind::Mapping);
+        let is_sought = !is_plain || !site.python.runs_python();
+        let framework = is_sought.then(|| modules.frameworks.owner_of(site.native)).flatten();
+        let work = site.op.and_then(|op| op.work).filter(|own| Some(own.0) == framework);
+        let Work { scope, function, forward_line, ticket } =
+            work.map(|own| own.1).unwrap_or_default();
+        let named = site.op.filter(|op| !op.name.is_empty()).and_then(|op| labels.intern(op.name));
+        let op = named.or(scope.filter(|_| !is_plain));
+        let (python, running, caller) = match ticket.and_then(|own| calls.handed_over(own)) {
+            _ if site.python.runs_python() || framework.is_none() => {
+                (site.python, calls.function_of(site.thread), Caller::Own)
+            }
+            Some(python) => (python.to_ref(), None, Caller::Waiting),
+            None => {
+                let (python, function, caller) = calls.borrow(modules, op.is_some());
+                (python.to_ref(), function, caller)
+            }
         };
-        let tape = if kind.is_tensor() { accounts.steps().tape() } else { Tape::None };
-        work(accounts, python.around(site.native, Tags { kind, caller, op, function, tape }))
+        let tags = Tags {
+            kind,
+            caller,
+            op,
+            function: function.or(running),
+            tape: if kind.is_tensor() { accounts.steps().tape() } else { Tape::None },
+            framework: framework.filter(|_| !is_plain),
+            forward_line,
+        };
+        let result = enter(accounts, python.around(site.native, tags));
+        for stack in accounts.take_new_stacks().filter(|own| own.tags.kind.is_tensor()) {
+            let scope = stack.tags.op.and_then(|op| labels.get(op)).unwrap_or_default();
+            let name = modules.frameworks.name_op(scope, &stack.native);
+            stack.tags.op = name.and_then(|name| labels.intern(&name)).or(stack.tags.op);
+        }
+        result
     }
 }

@@ -10,6 +10,7 @@ mod devices;
 mod entries;
 pub mod family;
 mod marks;
+pub mod python;
 pub mod sampling;
 pub mod store_watch;
 pub mod supervisor;

@@ -196,7 +196,7 @@ impl Tracker {
 
     #[inline]
     pub fn review_standing(&mut self) {
-        if self.coverage.cuda_seen || self.modules.has_framework() {
+        if self.coverage.cuda_seen || !self.modules.frameworks.is_empty() {
             self.membership.rise_to(Standing::Leads);
         } else if self.modules.python_version.is_some()
             || self.accounts.live_bytes(Space::Host) > COUNTING_HEAP_BYTES
@@ -231,7 +231,7 @@ impl Tracker {
         self.plans.export(&mut record);
         self.slabs.export(&mut record);
         self.layers.export(&mut record);
-        self.modules.export(&mut record, self.calls.any_made);
+        self.modules.export(&mut record);
         if own_heap::is_exhausted() {
             record
                 .coverage

@@ -136,8 +136,7 @@ fn probe(this: usize, source: &impl SlabSource) -> Result<(u32, Context), &'stat
 /// An allocator that the pool serves takes no slab. One that does, with no reason given, was made
 /// where no hook saw it.
 pub(super) fn note_device_slab() {
-    let is_loaded = || tracker::enter(|tracker| tracker.modules.has_framework()) == Some(true);
-    if pool::is_on() && !SAID.state().done() && is_loaded() {
+    if pool::is_on() && !SAID.state().done() {
         decline(UNKNOWN);
     }
 }

@@ -1,10 +1,11 @@
-//! TensorFlow's allocators: the tensors that they hand out, and the requests that they refuse.
+//! TensorFlow's allocators: the tensors that they hand out, and the requests that they refuse. JAX has
+//! the same ones, and PyTorch's is entered in the same way.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use gpumem_ledger::{Allocator, Carving, Weight};
-use gpumem_record::{Gauge, Kind, Space};
+use gpumem_record::{FrameworkId, Gauge, Kind, Space};
 use gpumem_resource::{Refusal, host_limit, warning};
 use gpumem_sys::thread::ReentrancyGuard;
 use gpumem_sys::thread_state::Marked;
@@ -98,7 +99,7 @@ fn offer(allocator: Allocator, address: usize, bytes: usize, carving: Carving) {
 }
 
 #[inline(never)]
-fn add(allocator: Allocator, address: usize, weight: Weight, carving: Carving) {
+pub(crate) fn add(allocator: Allocator, address: usize, weight: Weight, carving: Carving) {
     let Some(inside) = ReentrancyGuard::enter_cancellable() else { return };
     if let Some(inside) = warning::is_on().then(ReentrancyGuard::again)
         && let Some(space) = space_of(&inside, allocator)
@@ -114,7 +115,7 @@ fn space_of(inside: &ReentrancyGuard, allocator: Allocator) -> Option<Space> {
 }
 
 #[inline(never)]
-fn fail(allocator: Option<Allocator>, bytes: usize) {
+pub(crate) fn fail(allocator: Option<Allocator>, bytes: usize) {
     let Some(inside) = ReentrancyGuard::enter() else { return };
     // An allocator that never got a slab is known only by what it was refused.
     let refused = AllocatorMarks::current().refused.take();
@@ -126,19 +127,23 @@ fn fail(allocator: Option<Allocator>, bytes: usize) {
 
 #[cold]
 fn note_slab(allocator: Allocator, limit_bytes: Option<u64>) {
-    if let Some(Some(Space::Device(_))) = tracker::enter(|own| own.slabs.space_of(allocator)) {
-        super::adopt::note_device_slab();
-    }
-    tracker::enter(|tracker| {
-        let space = tracker.slabs.space_of(allocator)?;
+    let home = tracker::enter(|tracker| {
+        let (space, owner) =
+            (tracker.slabs.space_of(allocator)?, tracker.slabs.owner_of(allocator));
         if space == Space::Host {
             HOST_ALLOCATOR.store(allocator.0, Relaxed);
         }
-        let (limit_bytes, usage) = (limit_bytes?, tracker.accounts.usage(space));
-        usage.tensor_limit_is_users = tracker.slabs.limit_is_users(allocator);
-        // A limit below what the slabs hold is that of one of several allocators, or is misread.
-        let is_credible = (usage.levels.get(Gauge::Slabs)..1 << 48).contains(&limit_bytes);
-        usage.tensor_limit_bytes = is_credible.then_some(limit_bytes);
-        Some(())
+        if let Some(limit_bytes) = limit_bytes {
+            let usage = tracker.accounts.usage(space);
+            usage.tensor_limit_is_users = tracker.slabs.limit_is_users(allocator);
+            // A limit below what the slabs hold is that of one of several allocators, or is misread.
+            let is_credible = (usage.levels.get(Gauge::Slabs)..1 << 48).contains(&limit_bytes);
+            (usage.tensor_limit_bytes, usage.tensor_limit_owner) =
+                (is_credible.then_some(limit_bytes), owner);
+        }
+        Some((space, owner))
     });
+    if let Some(Some((Space::Device(_), Some(FrameworkId::TensorFlow)))) = home {
+        super::adopt::note_device_slab();
+    }
 }

@@ -1,6 +1,8 @@
 //! Eager ops and function calls: who is waiting for TensorFlow, and which step it is.
 
 use std::ffi::{CStr, c_int};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gpumem_ledger::Handle;
 use gpumem_record::{KERAS_STEP_FUNCTIONS, StepSource, function_name};
@@ -10,6 +12,8 @@ use gpumem_tracker::supervisor::{self, Context};
 use gpumem_tracker::{self as tracker, Tracker, config};
 
 use super::dataset;
+
+static HAS_RUN_OPS: AtomicBool = AtomicBool::new(false);
 
 /// Keeps this thread's call among those in flight until it is dropped.
 struct InFlight;
@@ -34,6 +38,14 @@ pub trait EagerOp {
     fn has_succeeded(&self) -> bool;
 
     fn first_result(&self) -> Option<Handle>;
+}
+
+pub(super) fn has_run_ops() -> bool {
+    HAS_RUN_OPS.load(Relaxed)
+}
+
+pub(super) fn start_in_child() {
+    HAS_RUN_OPS.store(false, Relaxed);
 }
 
 /// The thread is among those in flight until this returns, and no longer.
@@ -77,7 +89,7 @@ impl InFlight {
     fn begin(paused: &Paused, name: &str, iterator: Option<Handle>) -> Option<Self> {
         tracker::enter(|tracker| {
             // Many scripts set TF_CONFIG themselves, which they must do before their first op.
-            if !tracker.calls.any_made {
+            if !HAS_RUN_OPS.swap(true, Relaxed) {
                 tracker.rank = config::rank().or(tracker.rank.take());
             }
             let name_of_function = function_name(name);

@@ -12,8 +12,9 @@ pub mod pooled;
 pub mod steps;
 pub mod symbols;
 
-use gpumem_record::Coverage;
-use gpumem_stacks::{Framework, RunningOp};
+use gpumem_record::{Coverage, FrameworkId};
+use gpumem_stacks::{Framework, Recognition, RunningOp};
+use gpumem_sys::fork::Child;
 use gpumem_sys::image::Image;
 
 use self::symbols::Role;
@@ -25,16 +26,18 @@ const ALLOCATORS_FILE: &[u8] = b"libtensorflow_framework";
 pub struct TensorFlow;
 
 impl Framework for TensorFlow {
+    fn id(&self) -> FrameworkId {
+        FrameworkId::TensorFlow
+    }
+
     fn owns(&self, file_name: &[u8]) -> bool {
         FILES.iter().any(|start| file_name.starts_with(start))
     }
 
-    fn gap_in(&self, file_name: &[u8], library: &Image) -> Option<&'static str> {
+    fn recognise(&self, file_name: &[u8], library: &Image) -> Recognition {
         let is_unknown = file_name.starts_with(ALLOCATORS_FILE)
             && symbols::names(Role::Carve).all(|name| library.export(name).is_none());
-        is_unknown.then_some(
-            "This TensorFlow's allocator is unknown to gpumem, so its slabs are not itemised.",
-        )
+        if is_unknown { Recognition::Unknown } else { Recognition::Plain }
     }
 
     fn running_op(&self, name: &mut Vec<u8>) -> Option<RunningOp> {
@@ -45,12 +48,15 @@ impl Framework for TensorFlow {
         annotation::tensor_of(op, shape)
     }
 
-    fn describe(&self, coverage: &mut Coverage, has_run_ops: bool) {
-        coverage.tensorflow_seen = true;
-        if has_run_ops && !annotation::is_recognised() {
+    fn describe(&self, coverage: &mut Coverage) {
+        if execute::has_run_ops() && !annotation::is_recognised() {
             let gap =
                 "This TensorFlow notes its ops in a way unknown to gpumem, so they are not named.";
             coverage.gaps.push(gap.into());
         }
+    }
+
+    fn start_in_child(&self, _: &Child) {
+        execute::start_in_child();
     }
 }

@@ -70,12 +70,7 @@ impl Role {
     }
 }
 
-pub struct Hook {
-    pub name: &'static CStr,
-    pub role: Role,
-}
-
-/// Calls a macro with the table, so that the exports and [`HOOKS`] cannot disagree.
+/// Calls a macro with the table, so that the exports, [`HOOKS`] and [`ROLES`] cannot disagree.
 #[macro_export]
 macro_rules! with_tensorflow_hooks {
     ($then:ident) => {
@@ -125,8 +120,8 @@ macro_rules! with_tensorflow_hooks {
 
 macro_rules! describe {
     ($($name:ident ($role:ident))*) => {
-        pub const HOOKS: &[Hook] =
-            &[$(Hook { name: c_name(concat!(stringify!($name), "\0")), role: Role::$role }),*];
+        pub const HOOKS: &[&CStr] = &[$(c_name(concat!(stringify!($name), "\0"))),*];
+        pub const ROLES: &[Role] = &[$(Role::$role),*];
     };
 }
 
@@ -167,10 +162,6 @@ pub const OLD_ANNOTATION: &CStr = c"_ZN10tensorflow27ScopedMemoryDebugAnnotation
 pub const OLD_LIBRARIES: [&CStr; 2] =
     [c"_pywrap_tensorflow_internal.so", c"libtensorflow_framework.so.2"];
 
-pub fn is_hooked(name: &CStr) -> bool {
-    matches!(name.to_bytes().first(), Some(b'_' | b'T')) && HOOKS.iter().any(|h| h.name == name)
-}
-
 pub fn names(role: Role) -> impl Iterator<Item = &'static CStr> {
-    HOOKS.iter().filter(move |hook| hook.role == role).map(|hook| hook.name)
+    HOOKS.iter().zip(ROLES).filter(move |own| *own.1 == role).map(|own| *own.0)
 }

@@ -12,6 +12,7 @@ use gpumem_settings::Level;
 use gpumem_sys::thread::ReentrancyGuard;
 use gpumem_tracker::{self as tracker, config};
 use prost::Message;
+pub(crate) use proto::dtype_name;
 
 /// A larger plan has constants in it, and copying it could be what runs the host out of memory.
 pub const MAX_PLAN_BYTES: usize = 64 << 20;

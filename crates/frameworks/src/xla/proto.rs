@@ -138,27 +138,31 @@ impl Shape {
         self.sides.iter().copied().fold(1, u64::saturating_mul)
     }
 
-    /// By `PrimitiveType`, in TensorFlow's words. It is empty for the rare ones.
     pub fn dtype(&self) -> &'static str {
-        const NAMES: [&str; 17] = [
-            "",
-            "bool",
-            "int8",
-            "int16",
-            "int32",
-            "int64",
-            "uint8",
-            "uint16",
-            "uint32",
-            "uint64",
-            "float16",
-            "float32",
-            "float64",
-            "",
-            "",
-            "complex64",
-            "bfloat16",
-        ];
-        NAMES.get(self.element_type as usize).copied().unwrap_or_default()
+        dtype_name(self.element_type)
     }
+}
+
+/// By `PrimitiveType`, in TensorFlow's words. It is empty for the rare ones.
+pub(crate) fn dtype_name(primitive_type: i32) -> &'static str {
+    const NAMES: [&str; 17] = [
+        "",
+        "bool",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+        "uint8",
+        "uint16",
+        "uint32",
+        "uint64",
+        "float16",
+        "float32",
+        "float64",
+        "",
+        "",
+        "complex64",
+        "bfloat16",
+    ];
+    NAMES.get(primitive_type as usize).copied().unwrap_or_default()
 }

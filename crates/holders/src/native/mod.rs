@@ -4,6 +4,7 @@
 //! start of an allocation, never into a class that merely refers to things, and only a few times in
 //! a row through memory of no known class. A tensor's data is taken from its buffer alone.
 
+mod buffers;
 mod rtti;
 mod trail;
 
@@ -63,7 +64,11 @@ impl Native {
 
     /// The data of the tensor behind a field of an `EagerTensor`, if that field is its handle.
     pub fn eager_data(&mut self, reader: &mut Reader, handle: Address) -> Option<Link> {
-        (self.role(reader, handle)? == Role::Owner(Owner::Handle)).then_some(())?;
+        match self.role(reader, handle)? {
+            Role::Owner(Owner::Handle) => {}
+            Role::Owner(Owner::TorchTensor) => return self.torch_data(reader, handle),
+            _ => return None,
+        }
         let mut places = (3..HANDLE_BYTES / WORD).map(|index| handle + index * WORD);
         let (place, tensor) =
             places.find_map(|place| Some((place, self.tensor(reader, place)?)))?;
@@ -139,7 +144,17 @@ impl Native {
         trail: Trail,
         links: &mut Vec<Link>,
     ) -> Option<()> {
-        let bytes = self.block_bytes(&mut heap.reader, start)?;
+        let reader = &mut heap.reader;
+        match trail.owner {
+            Owner::TorchTensor | Owner::SavedTensor => links.extend(self.torch_data(reader, start)),
+            Owner::Storage => {
+                Self::storage_data(reader, start, links);
+                return Some(());
+            }
+            Owner::RawBuffer => return self.raw_data(reader, start).map(|own| links.push(own)),
+            _ => {}
+        }
+        let bytes = self.block_bytes(reader, start)?;
         let end = start
             + trail.words.map_or(bytes, |words| u64::from(words) * WORD).min(MAX_SCANNED_BYTES);
         for place in (start..end).step_by(WORD as usize) {

@@ -5,19 +5,27 @@ use crate::Map;
 use crate::memory::{Address, Reader, WORD};
 
 /// Classes that own what they point to, as parts of mangled names. Their subclasses do too.
-const OWNERS: [(&str, Owner); 5] = [
+const OWNERS: [(&str, Owner); 12] = [
     ("12GradientTape", Owner::Tape),
     ("12TensorHandleE", Owner::Handle),
     ("12ResourceBaseE", Owner::Resource),
     ("12IteratorBaseE", Owner::Iterator),
     ("11DatasetBaseE", Owner::Dataset),
+    ("3c1010TensorImplE", Owner::TorchTensor),
+    ("3c1011StorageImplE", Owner::Storage),
+    ("8autograd12AutogradMetaE", Owner::AutogradMeta),
+    ("8autograd4NodeE", Owner::Node),
+    ("4ifrt5ArrayE", Owner::Array),
+    ("10PjRtBufferE", Owner::Shard),
+    ("13PjRtRawBufferE", Owner::RawBuffer),
 ];
 const BUFFER: &str = "12TensorBufferE";
 const MESSAGE: &str = "11MessageLiteE";
 const SHARED_POINTER: &str = "_Sp_counted_ptr_inplace";
-/// TensorFlow's other classes include its context, devices and allocators. Nearly every object
+/// A framework's other classes include its context, devices and allocators. Nearly every object
 /// points to those, and they point to nearly everything.
-const FRAMEWORK_NAMESPACES: &[&str] = &["N10tensorflow", "N3tsl", "N3xla", "N15stream_executor"];
+const FRAMEWORK_NAMESPACES: &[&str] =
+    &["N10tensorflow", "N3tsl", "N3xla", "N15stream_executor", "N3c10", "N2at", "N5torch"];
 
 const MAX_NAME_BYTES: u64 = 160;
 const MAX_BASES: usize = 32;

@@ -1,7 +1,7 @@
 //! Which pointers may be followed next, given the way that led into native memory.
 //!
 //! A block may still hold the pointers of its last owner, and those can lead anywhere. So a way
-//! must go through TensorFlow's classes in the order in which they own each other.
+//! must go through a framework's classes in the order in which they own each other.
 
 /// The last class on the way that is known to own things.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,9 +15,20 @@ pub(crate) enum Owner {
     Resource,
     Iterator,
     Dataset,
+    /// PyTorch's `TensorImpl`, and one that the autograd graph has saved.
+    TorchTensor,
+    SavedTensor,
+    Storage,
+    AutogradMeta,
+    /// A node of the autograd graph.
+    Node,
+    /// JAX's array, its buffer on each device, and the memory of that.
+    Array,
+    Shard,
+    RawBuffer,
 }
 
-const OWNERS: [Owner; 7] = [
+const OWNERS: [Owner; 15] = [
     Owner::Python,
     Owner::Tape,
     Owner::Handle,
@@ -25,6 +36,14 @@ const OWNERS: [Owner; 7] = [
     Owner::Resource,
     Owner::Iterator,
     Owner::Dataset,
+    Owner::TorchTensor,
+    Owner::SavedTensor,
+    Owner::Storage,
+    Owner::AutogradMeta,
+    Owner::Node,
+    Owner::Array,
+    Owner::Shard,
+    Owner::RawBuffer,
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,6 +65,8 @@ impl Trail {
     /// The trail in a block of no known class.
     pub fn onward(self) -> Option<Self> {
         let most = match self.owner {
+            Owner::TorchTensor | Owner::SavedTensor | Owner::AutogradMeta => 0,
+            Owner::Node | Owner::Array | Owner::Shard => 1,
             Owner::Handle | Owner::Elements => 2,
             _ => 4,
         };
@@ -55,7 +76,11 @@ impl Trail {
     /// The trail in an object of a known class.
     pub fn enter(self, next: Owner) -> Option<Self> {
         use Owner::*;
+        let next = if (self.owner, next) == (Node, TorchTensor) { SavedTensor } else { next };
         let most_hops = match (self.owner, next) {
+            (Python, TorchTensor) | (Node, Node | SavedTensor) => 1,
+            (TorchTensor | SavedTensor, AutogradMeta) | (AutogradMeta, Node | TorchTensor) => 0,
+            (Array | Shard, Shard) | (Shard, RawBuffer) => 1,
             (Python, _) | (Elements, Resource | Dataset) | (Iterator, Dataset) => 0,
             (Iterator | Dataset, Resource) | (Dataset, Dataset) => 1,
             (Resource, Iterator) | (Iterator, Iterator) => 2,
@@ -64,13 +89,21 @@ impl Trail {
         (self.hops <= most_hops).then_some(Self::at(next))
     }
 
-    pub fn may_reach_tensors(self) -> bool {
-        !matches!(self.owner, Owner::Python | Owner::Tape)
+    pub fn is_in_graph(self) -> bool {
+        matches!(self.owner, Owner::Node | Owner::SavedTensor)
     }
 
-    /// A tape keeps tensors as Python objects, and a C++ class may have a container of those.
+    /// Those of TensorFlow.
+    pub fn may_reach_tensors(self) -> bool {
+        use Owner::*;
+        matches!(self.owner, Handle | Elements | Resource | Iterator | Dataset)
+    }
+
+    /// A tape keeps tensors as Python objects, a node may be written in Python, and a C++ class may have a container of those.
     pub fn may_reach_objects(self) -> bool {
-        self.owner == Owner::Tape || self.owner == Owner::Python && self.hops <= 2
+        self.owner == Owner::Tape
+            || self.owner == Owner::Node && self.hops == 0
+            || self.owner == Owner::Python && self.hops <= 2
     }
 
     pub fn to_bits(self) -> u64 {

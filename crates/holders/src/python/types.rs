@@ -62,6 +62,7 @@ pub(crate) enum Kind {
     /// A ctypes object, whose value may be a pointer that it does not own.
     CData,
     Array,
+    /// TensorFlow's or PyTorch's.
     EagerTensor,
     Other,
 }
@@ -126,6 +127,7 @@ fn kind_named(name: &str) -> Option<Kind> {
         "_ctypes._CData" => Kind::CData,
         "numpy.ndarray" => Kind::Array,
         "EagerTensor" | "tensorflow.python.framework.ops.EagerTensor" => Kind::EagerTensor,
+        "torch._C.TensorBase" | "torch._C._TensorBase" => Kind::EagerTensor,
         _ => return None,
     })
 }

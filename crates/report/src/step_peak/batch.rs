@@ -1,7 +1,7 @@
 //! The largest batch that fits, with and without gpumem's pool.
 
 use gpumem_peak::Slabs;
-use gpumem_record::{Category, Failure, Gauge, Kind, Plan, StepTrace};
+use gpumem_record::{Category, Failure, FrameworkId, Gauge, Kind, Plan, StepTrace};
 
 use super::{StepPeak, Traced, devices, trace_of};
 use crate::failure::Shortage;
@@ -85,7 +85,9 @@ impl Batch {
         let has_finished = process.has_ended
             && process.termination.is_none()
             && doubt::failed_status(step.record).is_none();
-        let is_known = trace.is_whole
+        // Only TensorFlow's placement of tensors is replayed.
+        let is_known = step.framework == FrameworkId::TensorFlow
+            && trace.is_whole
             && (trace.is_finished || has_finished)
             && step.plan.has_gradients
             && !traced.has_compiled_part;

@@ -9,7 +9,9 @@ mod variables;
 
 pub(crate) use batch::Batch;
 pub(crate) use devices::Imbalance;
-use gpumem_record::{Category, Gauge, Kind, LayerPeak, Plan, Record, Space, StepTrace};
+use gpumem_record::{
+    Category, FrameworkId, Gauge, Kind, LayerPeak, Plan, Record, Space, StepTrace,
+};
 pub(crate) use savings::Saving;
 use traced::Traced;
 
@@ -22,6 +24,7 @@ use crate::subject::Subject;
 pub(crate) struct StepPeak<'a> {
     pub record: &'a Record,
     pub space: Space,
+    pub framework: FrameworkId,
     pub plan: Plan,
     /// Everything that is live in the space at the peak, or would have been.
     pub bytes: u64,
@@ -54,6 +57,7 @@ impl<'a> StepPeak<'a> {
         let mut step = Self {
             record,
             space,
+            framework: shortage.requester.framework(),
             plan,
             bytes: failure.levels.get(Gauge::Live).saturating_add(failure.bytes),
             is_lower_bound: !is_compiled,
@@ -72,9 +76,12 @@ impl<'a> StepPeak<'a> {
         let record = subject.record;
         let held = subject.sites.iter().filter(|site| site.space == space);
         let held = held.map(|site| site.weighing(site.at_peak_bytes));
+        let tensors = held.clone().filter(|site| site.stack.tags.kind.is_tensor());
+        let heaviest = tensors.max_by_key(|site| site.bytes);
         let step = |plan, bytes, is_compiled| Self {
             record,
             space,
+            framework: heaviest.map_or(FrameworkId::TensorFlow, |site| site.framework()),
             plan,
             bytes,
             is_lower_bound: false,
@@ -162,9 +169,10 @@ impl<'a> StepPeak<'a> {
 
     /// Keras traces its ops under the call of `fit`, which is no layer's line.
     fn forget_line(&mut self, caller: &Site) {
-        let record = self.record;
-        let is_callers =
-            |id: &mut _| Frame::Python(&record.python_frames[id]).culprit() == caller.culprit();
+        let (record, is_traced) = (self.record, self.framework == FrameworkId::TensorFlow);
+        let is_callers = |id: &mut _| {
+            is_traced && Frame::Python(&record.python_frames[id]).culprit() == caller.culprit()
+        };
         self.plan.layers.iter_mut().for_each(|layer| _ = layer.line.take_if(is_callers));
         self.plan.layers.retain(|layer| !layer.name.is_empty() || layer.line.is_some());
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpumem_peak::{Buffer, Names, Step, forward_name, outer_scope};
-use gpumem_record::{Category, Plan, StepTrace, Tensor, TracedTensor};
+use gpumem_record::{Category, FrameworkId, Plan, StepTrace, Tensor, TracedTensor};
 
 use super::scaling::Rules;
 use super::variables::{self, Sizes, aligned};
@@ -21,6 +21,7 @@ struct Origin<'a> {
     is_copied_in: bool,
     builds_model: bool,
     is_compiled: bool,
+    category: Option<Category>,
 }
 
 pub(crate) struct Traced<'a> {
@@ -36,7 +37,11 @@ impl<'a> Origin<'a> {
             largest: site.tensor(),
             op,
             is_backward: steps::is_backward(&site),
-            is_copied_in: is_transfer(op) || op == "_EagerConst" || site.made_by.is_some(),
+            is_copied_in: is_transfer(op)
+                || op == "_EagerConst"
+                || site.made_by.is_some()
+                || is_moved_in(op),
+            category: site.category(),
             builds_model: site.builds_model(),
             is_compiled: site.is_compiled(),
         }
@@ -61,8 +66,9 @@ impl<'a> Traced<'a> {
         let tensors =
             Vec::from_iter(trace.tensors.iter().map(|own| (own, &origins[&own.callsite])));
 
-        let (variables, weights) =
-            (&subject.record.variables, Sizes::new(&subject.record.variables));
+        let known = tensors.iter().filter(|own| own.1.category == Some(Category::Weights));
+        let variables = &subject.record.variables;
+        let weights = Sizes::new(variables).with(known.map(|own| own.0));
         let mut categories = by_pass(&tensors, &weights);
         let lasting = tensors.iter().enumerate().filter(|(_, (own, origin))| {
             let is_kept = trace.is_finished && !origin.is_backward || origin.builds_model;
@@ -119,12 +125,18 @@ impl<'a> Traced<'a> {
 
     pub fn summarise(&self, subject: &Subject) -> Plan {
         let defined = subject.sites.iter().filter_map(|site| {
-            Some((
-                site.op()?,
-                *site.definition.filter(|_| !site.definition_is_inferred)?.lines.first()?,
-            ))
+            let line = match site.framework() {
+                FrameworkId::PyTorch => site.stack.tags.forward_line.or_else(|| site.users_line()),
+                _ => {
+                    site.definition.filter(|_| !site.definition_is_inferred)?.lines.first().copied()
+                }
+            };
+            Some((site.at_peak_bytes, site.op()?, line?))
         });
-        let lines = BTreeMap::from_iter(defined);
+        // Of the lines that run ops of one name, the heaviest comes last and stands.
+        let mut defined = Vec::from_iter(defined);
+        defined.sort_by_key(|own| own.0);
+        let lines = BTreeMap::from_iter(defined.into_iter().map(|own| (own.1, own.2)));
         let definition = &|op: &str| lines.get(op).copied();
         self.step.summarise(&Names { scopes: &subject.record.scopes, definition })
     }
@@ -133,6 +145,11 @@ impl<'a> Traced<'a> {
 /// Whether an op of a graph brings a tensor from another device.
 fn is_transfer(op: &str) -> bool {
     op.contains("Recv") || op.contains("IteratorGetNext")
+}
+
+/// Whether it is PyTorch's `to` or `cuda`, outside any module.
+fn is_moved_in(op: &str) -> bool {
+    op.starts_with("to_") || op == "_to_copy"
 }
 
 /// Keras 2 compiles its optimizer's updates by themselves. Those come after a gradient, and do not count.
@@ -157,7 +174,7 @@ fn by_pass(tensors: &[(&TracedTensor, &Origin)], weights: &Sizes) -> Vec<Categor
             own.born.checked_sub(1) == Some(before.born) && maker.op == origin.op
         });
         let is_models = origin.op.contains('/') && model_scopes.contains(outer_scope(origin.op));
-        match () {
+        origin.category.unwrap_or_else(|| match () {
             _ if origin.is_copied_in => Category::Inputs,
             _ if !has_passes || origin.is_compiled || origin.op.is_empty() => Category::Other,
             _ if own.is_optional => Category::Workspace,
@@ -171,7 +188,7 @@ fn by_pass(tensors: &[(&TracedTensor, &Origin)], weights: &Sizes) -> Vec<Categor
                 Category::Activations
             }
             _ => Category::Other,
-        }
+        })
     };
     tensors.iter().enumerate().map(category).collect()
 }

@@ -24,6 +24,16 @@ impl Sizes {
         Self { bytes: shapes.clone().map(|own| own.0).collect(), with_first_side: shapes.collect() }
     }
 
+    /// With tensors that are known to be weights.
+    pub fn with<'a>(mut self, weights: impl Iterator<Item = &'a TracedTensor>) -> Self {
+        for weight in weights {
+            self.bytes.insert(aligned(weight.bytes));
+            self.with_first_side
+                .extend(weight.first_side.map(|side| (aligned(weight.bytes), side.into())));
+        }
+        self
+    }
+
     pub fn has_size_of(&self, tensor: &TracedTensor) -> bool {
         self.bytes.contains(&aligned(tensor.bytes))
     }

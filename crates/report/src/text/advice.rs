@@ -1,12 +1,15 @@
 //! Each cure in words.
 
+use gpumem_record::FrameworkId::{self, Jax, PyTorch, TensorFlow};
+
 use crate::cure::Cure;
 use crate::words;
 
 const NAME_COLUMNS: usize = 22;
 const PATH_COLUMNS: usize = 27;
 
-pub(crate) fn sentence(cure: Cure) -> String {
+/// `framework` is the one whose memory it is about.
+pub(crate) fn sentence(cure: Cure, framework: FrameworkId) -> String {
     let text = match cure {
         Cure::DatasetCache => {
             "cache() keeps the whole epoch. Cache before decoding, or in a file: cache(\"path\")."
@@ -34,8 +37,10 @@ pub(crate) fn sentence(cure: Cure) -> String {
         Cure::Retracing { function, count } => {
             let name = words::fit(&words::inert(function), NAME_COLUMNS);
             let times = words::count(count.min(999_999) as f64, "time");
+            let (verb, arguments) =
+                if framework == Jax { ("compiled", "arrays") } else { ("traced", "tensors") };
             return format!(
-                "{name} was traced {times}. Define it once; pass tensors of one shape."
+                "{name} was {verb} {times}. Define it once; pass {arguments} of one shape."
             );
         }
         Cure::DatasetInLoop => {
@@ -53,6 +58,12 @@ pub(crate) fn sentence(cure: Cure) -> String {
         Cure::KeptTensors { holder: Some(holder) } => {
             return format!(
                 "These tensors are kept in {}. Keep float(x), or a running total.",
+                end_of(holder)
+            );
+        }
+        Cure::AutogradGraph { holder } => {
+            return format!(
+                "{} keeps its autograd graph. Keep x.item() or x.detach(), and evaluate under torch.no_grad().",
                 end_of(holder)
             );
         }
@@ -93,14 +104,32 @@ pub(crate) fn sentence(cure: Cure) -> String {
         Cure::SmallerBatch { largest: None } => {
             "Most of this is one step's activations. Shrink the batch."
         }
+        Cure::MixedPrecision if framework == PyTorch => {
+            "Run the forward pass under torch.autocast."
+        }
         Cure::MixedPrecision => "Call keras.mixed_precision.set_global_policy(\"mixed_float16\").",
+        Cure::Recompute if framework == PyTorch => {
+            "Call the module through torch.utils.checkpoint."
+        }
         Cure::Recompute => "Wrap the layer in tf.recompute_grad.",
         Cure::LighterOptimizer => {
             "Use an optimizer that keeps less state, such as SGD or Adafactor."
         }
         Cure::Pool => "Set GPUMEM_POOL=on.",
         Cure::PoolHeadroom => "Lower GPUMEM_POOL_HEADROOM.",
-        Cure::MemoryLimit => "Raise memory_limit in tf.config.set_logical_device_configuration.",
+        Cure::MemoryLimit => match framework {
+            TensorFlow => "Raise memory_limit in tf.config.set_logical_device_configuration.",
+            PyTorch => "Raise the fraction in torch.cuda.set_per_process_memory_fraction.",
+            Jax => "Raise XLA_PYTHON_CLIENT_MEM_FRACTION, which is 0.75 by default.",
+        },
+        Cure::NoPreallocation { framework } => match framework {
+            TensorFlow => {
+                "Set TF_FORCE_GPU_ALLOW_GROWTH=true, so that TensorFlow takes only what it needs."
+            }
+            PyTorch => "Call torch.cuda.empty_cache() before the other framework runs.",
+            Jax => "Set XLA_PYTHON_CLIENT_PREALLOCATE=false, so that JAX takes only what it needs.",
+        },
+        Cure::ExpandableSegments => "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
         Cure::FewerSizes => "Use fewer sizes (pad or bucket).",
         Cure::Trim => "glibc keeps these freed pages. Set GPUMEM_TRIM=on, or call malloc_trim(0).",
         Cure::TrimSooner => {

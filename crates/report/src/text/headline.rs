@@ -40,14 +40,19 @@ impl Report<'_> {
                 )
             }
             (Detail::Shortage(shortage), _) => {
+                let asker = shortage.requester.framework().name();
                 let reason = match shortage.cause {
                     Cause::TooLarge if Some(top.bytes) > shortage.budget_bytes => {
-                        "the request is too large"
+                        "the request is too large".into()
                     }
-                    Cause::TooLarge => "what is live at once is too large",
-                    Cause::Fragmentation => "fragmentation left no hole that large",
-                    Cause::Growth => "growth used up the room",
-                    Cause::NeverClaimed => "TensorFlow never claimed the rest of the GPU",
+                    Cause::TooLarge => "what is live at once is too large".into(),
+                    Cause::Fragmentation => "fragmentation left no hole that large".into(),
+                    Cause::Growth => "growth used up the room".into(),
+                    Cause::NeverClaimed => format!("{asker} never claimed the rest of the GPU"),
+                    Cause::OtherFramework => {
+                        let other = shortage.other.map_or("", |own| own.framework.name());
+                        format!("{other} reserved it before {asker} asked")
+                    }
                 };
                 format!(
                     "gpumem: OUT-OF-MEMORY  {} {space} {}: {reason}",
@@ -112,6 +117,9 @@ fn reason(doubt: &Doubt) -> String {
             size(held.bytes as f64),
             words::in_space(held.space)
         ),
+        Doubt::Unrecognised(framework) => {
+            format!("gpumem cannot see inside the slabs of this release of {}", framework.name())
+        }
         Doubt::FewSteps(steps) => {
             format!("the run was too short to tell: it took {}", count(*steps as f64, "step"))
         }
@@ -124,6 +132,9 @@ pub(crate) fn next_run(doubt: &Doubt) -> &'static str {
     match doubt {
         Doubt::Crashed { .. } => "Fix the program's error, and run it again.",
         Doubt::Unsettled(_) => "Run it for twice as long, and for at least four epochs or repeats.",
+        Doubt::Unrecognised(_) => {
+            "Run it with a newer gpumem, or with a release that docs/support.md lists."
+        }
         Doubt::FewSteps(_) | Doubt::NoRepeatedWork => "Run it for at least 20 steps or repeats.",
     }
 }

@@ -48,7 +48,7 @@ pub(super) fn lines(rank: usize, finding: &Finding) -> Vec<String> {
     }
     body.extend(holders::lines(finding));
     if let Some(cure) = cure::of(finding) {
-        let advice = format!("advice: {}", advice::sentence(cure));
+        let advice = format!("advice: {}", advice::sentence(cure, finding.framework()));
         body.extend(words::wrap(&advice, super::COLUMNS - INDENT.len()));
     }
     let head = [String::new(), format!("{rank}. {}", summary(finding))];
@@ -184,7 +184,9 @@ fn op(site: &Site, tensor: Option<&Tensor>) -> Option<String> {
     }
     if let Some(defined) = site.defined_at().filter(|frame| frame.culprit() != site.culprit()) {
         let mark = if site.definition_is_inferred { " (inferred)" } else { "" };
-        text += &format!(", defined at {}{mark}", file_and_line(defined));
+        let lead =
+            if site.stack.tags.forward_line.is_some() { "for the op at" } else { "defined at" };
+        text += &format!(", {lead} {}{mark}", file_and_line(defined));
     }
     Some(text)
 }
@@ -230,6 +232,10 @@ fn failure(finding: &Finding, shortage: &Shortage) -> Vec<String> {
     ];
     let figures: Vec<_> = figures.into_iter().flatten().collect();
     lines.extend((!figures.is_empty()).then(|| figures.join("; ")));
+    lines.extend(shortage.other.map(|own| {
+        let [slabs, used] = [own.slab_bytes, own.tensor_bytes].map(|bytes| size(bytes as f64));
+        format!("{} had reserved {slabs}, and was using {used}", own.framework.name())
+    }));
     if let Some(peak) = &shortage.step {
         lines = [step::lines(peak, shortage.imbalance.as_ref()), lines].concat();
         if peak.is_compiled {

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use gpumem_record::LayerPeak;
+use gpumem_record::{FrameworkId, LayerPeak};
 
 use super::paragraph::{INDENT, file_and_line};
 use crate::cure::Cure;
@@ -137,7 +137,10 @@ fn savings(step: &StepPeak) -> Option<String> {
     let phrase = |own: Saving| {
         let change = match (own.cure, own.layer) {
             (_, Some(layer)) => {
-                format!("tf.recompute_grad on \"{}\"", words::fit(layer, NAME_COLUMNS))
+                let is_torch = step.framework == FrameworkId::PyTorch;
+                let function =
+                    if is_torch { "torch.utils.checkpoint" } else { "tf.recompute_grad" };
+                format!("{function} on \"{}\"", words::fit(layer, NAME_COLUMNS))
             }
             (Cure::WholeArray, _) => "keeping the whole array on the host".into(),
             (Cure::LighterOptimizer, _) => "plain SGD".into(),

@@ -87,7 +87,7 @@ impl<'a> StepFigures<'a> {
         });
         let savings = step.savings().into_iter().map(|own| SavingFigures {
             cure: json!(own.cure)["cure"].as_str().unwrap_or_default().into(),
-            advice: text::sentence(own.cure),
+            advice: text::sentence(own.cure, step.framework),
             layer: own.layer,
             bytes: own.bytes,
         });

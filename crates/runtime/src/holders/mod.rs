@@ -11,9 +11,10 @@ use gpumem_record::{Occasion, Question, Space};
 use gpumem_report::Suspect;
 use gpumem_sys::thread::ReentrancyGuard;
 use gpumem_sys::{kernel, snoop::Snoop};
+use gpumem_tracker::python::Reader;
 use gpumem_tracker::{self as tracker, Tracker, buffers};
 
-use self::search::{Answer, Reader, Searcher};
+use self::search::{Answer, Searcher};
 use crate::publish::{self, Room};
 use crate::{checkpoint, service};
 

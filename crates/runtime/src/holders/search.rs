@@ -5,9 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use gpumem_holders::{
-    Address, Block, Bounds, Found, Interpreter, Layout, Memory, Origin, Reach, Request, Watch,
-};
+use gpumem_holders::{Block, Bounds, Found, Origin, Reach, Request, Watch};
 use gpumem_ledger::{LiveBlock, Map};
 use gpumem_record::{
     self as record, FilePath, Holder, Holders, Kind, NoSearch, Occasion, Search, Space,
@@ -17,6 +15,7 @@ use gpumem_settings::Level;
 use gpumem_sys::snoop::Snoop;
 use gpumem_sys::thread::ReentrancyGuard;
 use gpumem_sys::{allocator, own_heap};
+use gpumem_tracker::python::Reader;
 use gpumem_tracker::{self as tracker, Tracker, config};
 
 use crate::publish::Room;
@@ -33,14 +32,6 @@ const LEAST_OF_SPACE: f64 = 0.02;
 const REMAINING_PART: u64 = 4;
 const MAX_CALLSITES: usize = 64;
 const MEANWHILE_EVERY: Duration = Duration::from_millis(100);
-
-pub struct Reader(pub Snoop);
-
-impl Memory for Reader {
-    fn read(&self, address: Address, buffer: &mut [u8]) -> bool {
-        self.0.read(address as usize, buffer)
-    }
-}
 
 pub struct Searcher<'a> {
     pub inside: &'a ReentrancyGuard,
@@ -169,7 +160,7 @@ impl Searcher<'_> {
                     .iter()
                     .filter_map(|own| block(own, sites[own.callsite as usize], member));
                 let blocks = Vec::from_iter(blocks);
-                (interpreter(tracker), listed, blocks)
+                (tracker.searchable_interpreter(), listed, blocks)
             })
         })??;
         let Some(interpreter) = interpreter else {
@@ -237,11 +228,6 @@ impl Searcher<'_> {
 
 fn is_running(tracker: &Tracker) -> bool {
     tracker.modules.interpreter().is_some_and(|python| python.is_running())
-}
-
-fn interpreter(tracker: &Tracker) -> Option<Interpreter> {
-    let runtime = tracker.modules.interpreters_image()?.export(c"_PyRuntime")?.start as u64;
-    Some(Interpreter { layout: Layout::of(tracker.modules.python_version.as_ref()?)?, runtime })
 }
 
 fn is_users(tracker: &mut Tracker, file: &str) -> bool {

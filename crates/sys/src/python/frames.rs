@@ -49,6 +49,7 @@ pub struct Paused(PhantomData<*mut ()>);
 /// A frame that runs Python code, during a walk.
 pub struct Frame<'a> {
     interpreter: &'a Interpreter,
+    address: usize,
     code: usize,
     /// Its place in the bytecode.
     offset: c_int,
@@ -200,7 +201,16 @@ impl Interpreter {
             let [file, name, line_table] =
                 [layout.filename, layout.name, layout.line_table].map(|at| read(code + at));
             let first_line = read(code + layout.first_line);
-            Some(Frame { interpreter: self, code, offset, file, name, line_table, first_line })
+            Some(Frame {
+                interpreter: self,
+                address: frame,
+                code,
+                offset,
+                file,
+                name,
+                line_table,
+                first_line,
+            })
         }
     }
 
@@ -260,6 +270,28 @@ impl Frame<'_> {
         let edge = lines.len().min(LINE_TABLE_EDGE_BYTES);
         let edges = (lines.len(), &lines[..edge], &lines[lines.len() - edge..]);
         FixedState::default().hash_one((self.texts(), self.first_line, edges, self.offset))
+    }
+
+    #[inline]
+    pub fn is_named(&self, function: &[u8]) -> bool {
+        // SAFETY: the frame keeps its code object alive, and that keeps its strings.
+        unsafe { self.interpreter.text(self.name) }.bytes == function
+    }
+
+    /// Whether the path of its file has this part. A path beyond Latin-1 has none.
+    pub fn is_in(&self, part: &[u8]) -> bool {
+        self.texts()[0].bytes.windows(part.len()).any(|own| own == part)
+    }
+
+    /// `self` and its type, if this is a frame of the method with that name in a file with that ending.
+    #[inline]
+    pub fn receiver_of(&self, method: &[u8], file: &[u8]) -> Option<[usize; 2]> {
+        (self.is_named(method) && self.texts()[0].bytes.ends_with(file)).then_some(())?;
+        let layout = self.interpreter.layout;
+        // SAFETY: a method's frame has a first local. The low bits are a tag.
+        let object = unsafe { read::<usize>(self.address + layout.locals?) } & !7;
+        // SAFETY: that is an object, which the frame keeps alive.
+        (object != 0).then(|| [object, unsafe { read(object + layout.header_bytes - 8) }])
     }
 
     /// Its file, function and line, if it is at a line.

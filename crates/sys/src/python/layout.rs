@@ -21,6 +21,8 @@ pub struct Layout {
     pub position: Position,
     /// The byte that marks the interpreter's own frames, in versions that have such frames.
     pub owner: Option<usize>,
+    /// Where a frame's variables begin. It is not known for free-threaded builds.
+    pub locals: Option<usize>,
     pub first_line: usize,
     pub filename: usize,
     pub name: usize,
@@ -47,6 +49,7 @@ const V3_8: Layout = Layout {
     code: 32,
     position: Position::Index { at: 104, scale: 1 },
     owner: None,
+    locals: Some(360),
     first_line: 40,
     filename: 104,
     name: 112,
@@ -56,11 +59,13 @@ const V3_8: Layout = Layout {
     header_bytes: 16,
     kind_bit: 2,
 };
-const V3_10: Layout = Layout { position: Position::Index { at: 96, scale: 2 }, ..V3_8 };
+const V3_10: Layout =
+    Layout { position: Position::Index { at: 96, scale: 2 }, locals: Some(352), ..V3_8 };
 const V3_11: Layout = Layout {
     to_frame: &[56, 8],
     previous: 48,
     position: Position::Pointer { at: 56, bytecode: 184 },
+    locals: Some(72),
     first_line: 72,
     filename: 112,
     name: 120,
@@ -80,11 +85,16 @@ const V3_12: Layout = Layout {
 };
 const V3_13: Layout =
     Layout { to_frame: &[72], position: Position::Pointer { at: 56, bytecode: 200 }, ..V3_12 };
-const V3_14: Layout =
-    Layout { position: Position::Pointer { at: 56, bytecode: 208 }, owner: Some(74), ..V3_13 };
+const V3_14: Layout = Layout {
+    position: Position::Pointer { at: 56, bytecode: 208 },
+    owner: Some(74),
+    locals: Some(80),
+    ..V3_13
+};
 
 const V3_13_FREE_THREADED: Layout = Layout {
     position: Position::Pointer { at: 56, bytecode: 216 },
+    locals: None,
     first_line: 84,
     filename: 128,
     name: 136,

@@ -13,6 +13,7 @@ pub struct SavedArguments {
     pub integers: [usize; 6],
     /// `x8`, which is where a large value is to be returned.
     result: usize,
+    x6: usize,
 }
 
 impl SavedArguments {
@@ -21,6 +22,28 @@ impl SavedArguments {
     pub fn with_result(&self) -> [usize; 6] {
         let [a, b, c, d, e, _] = self.integers;
         [self.result, a, b, c, d, e]
+    }
+
+    /// The seventh integer argument of such a function, not counting that place.
+    #[inline(always)]
+    pub fn seventh_after_result(&self) -> usize {
+        self.x6
+    }
+}
+
+/// Calls a function with what [`SavedArguments::with_result`] gave.
+///
+/// # Safety
+/// The function takes these arguments and no others.
+pub unsafe fn forward_with_result(code: Code, [result, a, b, c, d, e]: [usize; 6]) {
+    #[unsafe(naked)]
+    unsafe extern "C" fn jump() {
+        naked_asm!("mov x8, x5", "mov x16, x6", "br x16")
+    }
+    type Jump = unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize, usize, Code);
+    if let Some(jump) = Code::new((jump as *const ()).addr()) {
+        // SAFETY: the caller's contract. The jump leaves the first five registers alone.
+        unsafe { as_function::<Jump>(jump)(a, b, c, d, e, result, code) }
     }
 }
 

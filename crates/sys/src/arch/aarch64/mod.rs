@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gimli::{AArch64, Register, Vendor};
 
-pub use entry_points::{SavedArguments, call_with_result};
+pub use entry_points::{SavedArguments, call_with_result, forward_with_result};
 
 pub(super) const STACK_POINTER: Register = AArch64::SP;
 pub(super) const FRAME_POINTER: Register = AArch64::X29;

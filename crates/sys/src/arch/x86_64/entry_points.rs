@@ -9,6 +9,8 @@ use crate::loader::{Code, as_function};
 #[repr(C)]
 pub struct SavedArguments {
     pub integers: [usize; 6],
+    /// The first double and the return address, and then the first two arguments on the stack.
+    beyond: [usize; 4],
 }
 
 impl SavedArguments {
@@ -17,6 +19,22 @@ impl SavedArguments {
     pub fn with_result(&self) -> [usize; 6] {
         self.integers
     }
+
+    /// The seventh integer argument of such a function, not counting that place.
+    #[inline(always)]
+    pub fn seventh_after_result(&self) -> usize {
+        self.beyond[3]
+    }
+}
+
+/// Calls a function with what [`SavedArguments::with_result`] gave.
+///
+/// # Safety
+/// The function takes these arguments and no others.
+pub unsafe fn forward_with_result(code: Code, [result, a, b, c, d, e]: [usize; 6]) {
+    type Function = unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize, usize);
+    // SAFETY: the caller's contract.
+    unsafe { as_function::<Function>(code)(result, a, b, c, d, e) }
 }
 
 /// Calls a function that returns a large value, which it makes at `result`.

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gimli::{Register, Vendor, X86_64};
 
-pub use entry_points::{SavedArguments, call_with_result};
+pub use entry_points::{SavedArguments, call_with_result, forward_with_result};
 
 pub(super) const STACK_POINTER: Register = X86_64::RSP;
 pub(super) const FRAME_POINTER: Register = X86_64::RBP;
