@@ -44,8 +44,8 @@ fn is_array(address: usize) -> bool {
         .is_some_and(|table| word(address) == Some(table.get() + vtable::HEADER_BYTES))
 }
 
-/// An array's `DType` and `Shape`. The second is an `absl::InlinedVector`, whose lowest bit says that
-/// its items are on the heap.
+/// An array's `DType` and `Shape`. The second is, or points to, an `absl::InlinedVector`. The lowest bit of
+/// that says that its items are on the heap.
 fn describe(array: usize) -> Option<(i32, Vec<u64>)> {
     is_array(array).then_some(())?;
     let (dtype, shape) = (found(Symbol::ArrayType)?, found(Symbol::ArrayShape)?);
@@ -54,7 +54,9 @@ fn describe(array: usize) -> Option<(i32, Vec<u64>)> {
         let dtype = loader::as_function::<unsafe extern "C" fn(usize) -> i32>(dtype)(array);
         (dtype, loader::as_function::<unsafe extern "C" fn(usize) -> usize>(shape)(array))
     };
-    let header = word(shape).filter(|header| header / 2 <= MAX_RANK)?;
+    let is_vector = |&place: &usize| word(place).is_some_and(|header| header / 2 <= MAX_RANK);
+    let shape = [shape, word(shape)?].into_iter().find(is_vector)?;
+    let header = word(shape)?;
     let sides = if header & 1 == 0 { shape + 8 } else { word(shape + 8)? };
     let side = |index: usize| word(sides.wrapping_add(8 * index)).map(|side| side as u64);
     Some((dtype, (0..header / 2).map(side).collect::<Option<_>>()?))

@@ -255,9 +255,13 @@ impl<'a> Search<'a> {
             let in_libraries = holder.described.held_by.is_users;
             let (mut cut, mut next) = (Vec::new(), Some(holder.described));
             while let Some(Described { mut held_by, objects, containers, watch }) = next.take() {
-                held_by.same_bytes_as = (!cut.is_empty()).then_some(first);
-                found.holders.paths.push(held_by);
-                found.watches.push(watch);
+                // A library's function has what the program passed it only until it returns.
+                let is_argument = in_libraries && !held_by.is_users && held_by.function.is_some();
+                if !is_argument {
+                    held_by.same_bytes_as = (!cut.is_empty()).then_some(first);
+                    found.holders.paths.push(held_by);
+                    found.watches.push(watch);
+                }
                 cut.extend(objects.into_iter().chain(containers));
                 // Where every reference count is one, there is no other path.
                 if 2 * holder.shared_bytes >= bytes && self.second_walks < MAX_SECOND_WALKS {

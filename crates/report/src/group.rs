@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpumem_record::{Space, Totals};
+use gpumem_record::{FrameworkId, Space, Totals};
 
 use crate::series::Series;
 use crate::site::Site;
@@ -41,7 +41,11 @@ pub(crate) fn sum(sites: &[Site]) -> Totals {
 /// Where the heaviest callsite allocates tensors, the small blocks that go with each are not
 /// counted.
 pub(crate) fn is_counted(site: &Site, heaviest: &Site) -> bool {
-    site.stack.tags.kind.is_tensor() || !heaviest.stack.tags.kind.is_tensor()
+    // JAX aligns its own small objects as it does arrays.
+    let is_jaxs_own = site.framework() == FrameworkId::Jax
+        && site.tensor().is_none()
+        && heaviest.tensor().is_some();
+    site.stack.tags.kind.is_tensor() && !is_jaxs_own || !heaviest.stack.tags.kind.is_tensor()
 }
 
 /// How many blocks make up `bytes` of some callsites, heaviest first.

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use gpumem_record::{HeldBy, Occasion, Record, Search, Space, Unnamed};
+use gpumem_record::{FrameworkId, HeldBy, Holder, Occasion, Record, Search, Space, Unnamed};
 
 use crate::blame::Frame;
 use crate::failure::{self, Cause, Shortage};
@@ -168,8 +168,14 @@ impl<'a> Holding<'a> {
     /// Where a path has a part of one line's bytes, the rest is most likely its native side, as a
     /// graph's nodes are a `tf.function`'s.
     pub fn native_bytes(self) -> Option<u64> {
-        let Search { occasion, holders, .. } = self.search;
-        let is_apart = holders.paths.is_empty() || *occasion != Occasion::Growth;
+        let Search { occasion, holders, callsites, .. } = self.search;
+        // The way from one of JAX's arrays to its data is not public, and may be what was missed.
+        let is_jax_array = |own: &Holder| {
+            let tags = self.record.callsite(own.callsite).stack.tags;
+            tags.kind.is_tensor() && tags.framework == Some(FrameworkId::Jax)
+        };
+        let is_apart = (holders.paths.is_empty() || *occasion != Occasion::Growth)
+            && !callsites.first().is_some_and(is_jax_array);
         Some(holders.native_bytes).filter(|&bytes| is_apart && self.is_most(bytes))
     }
 

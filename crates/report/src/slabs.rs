@@ -6,6 +6,8 @@ use crate::words::{self, size};
 
 /// Slabs are worth a note if their tensors never took more than one part in this many of them.
 const USED_PART: u64 = 2;
+const PREALLOCATION: &str =
+    "JAX preallocates 75% of a GPU, unless XLA_PYTHON_CLIENT_PREALLOCATE=false.";
 
 /// Each framework's slabs at a space's peak.
 pub(crate) fn at_peak(record: &Record, space: Space) -> Vec<Reservation> {
@@ -44,18 +46,12 @@ pub(crate) fn notes(record: &Record, space: Space) -> Vec<String> {
     let note = |own: Reservation| {
         let is_idle =
             own.framework == FrameworkId::Jax && own.tensor_bytes < own.slab_bytes / USED_PART;
-        let how = match own.framework {
-            FrameworkId::Jax if is_idle => {
-                " It preallocates, unless XLA_PYTHON_CLIENT_PREALLOCATE=false."
-            }
-            _ => "",
-        };
         let [slabs, tensors] = [own.slab_bytes, own.tensor_bytes].map(|bytes| size(bytes as f64));
         let (name, space) = (own.framework.name(), words::space(space));
-        (is_shared || is_idle).then(|| {
-            format!("{name} reserved {slabs} of {space}, and used {tensors} at the peak.{how}")
-        })
+        let figures =
+            format!("{name} reserved {slabs} of {space}, and used {tensors} at the peak.");
+        [(is_shared || is_idle).then_some(figures), is_idle.then(|| PREALLOCATION.into())]
     };
     let on_device = matches!(space, Space::Device(_)).then(|| at_peak(record, space));
-    on_device.into_iter().flatten().filter_map(note).collect()
+    on_device.into_iter().flatten().flat_map(note).flatten().collect()
 }

@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 
-use gpumem_record::{Gauge, Point, Space};
+use gpumem_record::{FrameworkId, Gauge, Point, Space};
 
 use crate::finding::{Detail, Finding, Verdict};
 use crate::group::{self, Group};
+use crate::growth::MIN_REPEATS;
 use crate::series::{Axis, Series};
 use crate::step_peak::StepPeak;
 use crate::subject::Subject;
@@ -36,7 +37,12 @@ pub(crate) fn find<'a>(subject: &Subject<'a>, space: Space) -> Vec<Finding<'a>> 
     let is_spike = rise_bytes >= MIN_BYTES.max(usual_bytes / 2)
         && series.share_where(axis, |point| point.low_bytes >= near_bytes) < HELD_SHARE
         && passes(subject, &series, top_bytes - rise_bytes / 2);
-    if !is_spike || StepPeak::is_expected(subject, space, rise_bytes) {
+    let topmost = subject.sites[peak.callsite as usize];
+    let is_routine = || {
+        topmost.framework() != FrameworkId::TensorFlow
+            && is_reached_by_most_steps(subject, &series, top_bytes - rise_bytes / 2)
+    };
+    if !is_spike || is_routine() || StepPeak::is_expected(subject, space, rise_bytes) {
         return Vec::new();
     }
 
@@ -59,12 +65,11 @@ pub(crate) fn find<'a>(subject: &Subject<'a>, space: Space) -> Vec<Finding<'a>> 
         sites.retain(|site| site.at_peak_bytes > 0);
         sites.sort_by_key(|site| Reverse(site.at_peak_bytes));
         let totals = group::sum(&sites);
-        let last = subject.sites[peak.callsite as usize];
         Finding {
             variance: totals.peak_variance,
             blocks: group::blocks_in(&sites, bytes),
             sites,
-            detail: Detail::Spike { peak_bytes, usual_bytes, moment: &peak.moment, last },
+            detail: Detail::Spike { peak_bytes, usual_bytes, moment: &peak.moment, last: topmost },
             ..Finding::new(Verdict::Spike, subject.record, space, bytes)
         }
     };
@@ -74,6 +79,22 @@ pub(crate) fn find<'a>(subject: &Subject<'a>, space: Space) -> Vec<Finding<'a>> 
         findings.iter().take_while(|finding| finding.bytes >= rise_bytes / SMALLEST_PART).count();
     findings.truncate(named.max(1));
     findings
+}
+
+/// Such a level is the step's own need. A period may have several steps, or be a part of one.
+fn is_reached_by_most_steps(subject: &Subject, series: &Series, level_bytes: u64) -> bool {
+    let Some(source) = subject.step_source else { return false };
+    let (mut before, mut counted, mut reached) = (0, 0, 0u64);
+    for (period, point) in subject.record.periods.iter().zip(&series.0) {
+        let now = period.steps[source as usize];
+        if point.high_bytes >= level_bytes {
+            let first = if now > before { before } else { now.saturating_sub(1) };
+            reached = reached.saturating_add(now.saturating_sub(first.max(counted)));
+            counted = now;
+        }
+        before = now;
+    }
+    reached >= MIN_REPEATS as u64 && reached > before / 2
 }
 
 /// What is usual is judged from the first step on or, without steps, from the space's first use.

@@ -106,7 +106,9 @@ fn find(name: &CStr, version: i32, flags: u64) -> Option<usize> {
 api! {
     fn cuInit() { Ok(()) }
     fn cuDriverGetVersion(result: Out<i32>) { give(result, VERSION) }
-    fn cuGetExportTable() { Err(Error::NotSupported) }
+    // PyTorch insists on finding the others.
+    fn cuGetExportTable | cuMemExportToShareableHandle | cuMemImportFromShareableHandle | cuMulticastAddDevice
+        | cuMulticastBindMem | cuMulticastCreate | cuMulticastUnbind | cuStreamWriteValue32 () { Err(Error::NotSupported) }
     fn cuGetErrorName | cuGetErrorString(status: i32, result: Out<*const c_char>) {
         let is_memory = status == Error::OutOfMemory as i32;
         give(result, if is_memory { c"CUDA_ERROR_OUT_OF_MEMORY" } else { c"CUDA_ERROR_SIMULATED" }.as_ptr())

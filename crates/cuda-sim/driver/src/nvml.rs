@@ -141,4 +141,6 @@ macro_rules! constant {
 
 constant!(0 => nvmlInit_v2 nvmlShutdown);
 constant!(NOT_SUPPORTED => nvmlDeviceGetNvLinkCapability nvmlDeviceGetGpuFabricInfoV nvmlDeviceGetCurrPcieLinkGeneration
-    nvmlDeviceGetCurrPcieLinkWidth nvmlDeviceGetNvLinkState nvmlDeviceGetFieldValues);
+    nvmlDeviceGetCurrPcieLinkWidth nvmlDeviceGetNvLinkState nvmlDeviceGetFieldValues
+    nvmlDeviceGetNvLinkRemoteDeviceType nvmlDeviceGetNvLinkRemotePciInfo_v2 nvmlSystemGetCudaDriverVersion_v2
+    nvmlDeviceGetComputeRunningProcesses);

@@ -8,9 +8,7 @@ use crate::python::Link;
 /// A `TensorImpl` has its storage, and a `StorageImpl` its data, right after the counts of references.
 /// Those take one word or two.
 const AFTER_COUNTS: [u64; 2] = [16, 24];
-/// A raw buffer points to an `AsyncValue` within this many words.
-const RAW_BUFFER_WORDS: u64 = 8;
-/// There the value follows a header, and has a vtable and then its data or the owner of its data.
+/// In an `AsyncValue`, the value follows a header. It has one word, and then its data or the owner of that.
 const ASYNC_DATA: u64 = 72;
 
 impl Native {
@@ -32,9 +30,10 @@ impl Native {
         links.extend(words.map(|data| Link::Buffer { data, is_shared: true }));
     }
 
-    /// The data of a `PjRtRawBuffer`. Its other pointers are to objects with classes.
-    pub(super) fn raw_data(&mut self, reader: &mut Reader, buffer: Address) -> Option<Link> {
-        (1..RAW_BUFFER_WORDS).find_map(|index| {
+    /// The data of a `PjRtRawBuffer`. Its other pointers are to objects with classes, or to code.
+    pub(super) fn raw_data(&mut self, reader: &mut Reader, buffer: Address, links: &mut Vec<Link>) {
+        let words = self.block_bytes(reader, buffer).unwrap_or(0) / WORD;
+        links.extend((1..words).filter_map(|index| {
             let value = reader.pointer(buffer + index * WORD)?;
             self.role(reader, value).is_none().then_some(())?;
             let mut data = reader.pointer(value + ASYNC_DATA)?;
@@ -43,6 +42,6 @@ impl Native {
                 data = reader.pointer(data + WORD)?;
             }
             Some(Link::Buffer { data, is_shared: false })
-        })
+        }));
     }
 }

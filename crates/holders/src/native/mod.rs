@@ -151,7 +151,10 @@ impl Native {
                 Self::storage_data(reader, start, links);
                 return Some(());
             }
-            Owner::RawBuffer => return self.raw_data(reader, start).map(|own| links.push(own)),
+            Owner::RawBuffer => {
+                self.raw_data(reader, start, links);
+                return Some(());
+            }
             _ => {}
         }
         let bytes = self.block_bytes(reader, start)?;

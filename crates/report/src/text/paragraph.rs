@@ -1,6 +1,6 @@
 //! The lines of one finding.
 
-use gpumem_peak::layer_in;
+use gpumem_peak::{forward_name, layer_in};
 use gpumem_record::{FilePath, Moment, Stage, Tensor};
 
 use super::pace::Pace;
@@ -31,6 +31,8 @@ pub(super) fn lines(rank: usize, finding: &Finding) -> Vec<String> {
                 || site.is_inferred
                 || site.totals.peak_bytes >= finding.bytes / TYPICAL_PART;
             body.extend(maker(site).filter(|_| is_typical && !is_shortage));
+            let forward = site.defined_at().filter(|_| site.stack.tags.forward_line.is_some());
+            body.extend(forward.map(|own| format!("as the gradient of {}", place(own))));
             body.extend(site.callback().map(|own| format!("in the callback {}", place(own))));
             body.extend(context(finding, site));
         }
@@ -175,6 +177,9 @@ fn op(site: &Site, tensor: Option<&Tensor>) -> Option<String> {
     let name = |name: &str| words::fit_op(name, layer_in(name, &site.record.scopes), OP_COLUMNS);
     let mut text = match (site.function(), site.op()) {
         (Some(function), _) if site.is_compiled() => format!("the XLA function {}", name(function)),
+        (_, Some(op)) if site.stack.tags.forward_line.is_some() => {
+            format!("op {}", name(forward_name(op).unwrap_or(op)))
+        }
         (_, Some(op)) => format!("op {}", name(op)),
         _ => return None,
     };
@@ -182,11 +187,10 @@ fn op(site: &Site, tensor: Option<&Tensor>) -> Option<String> {
         let sides: Vec<_> = tensor.shape.iter().map(u64::to_string).collect();
         text += &format!(", {}[{}]", tensor.dtype_name(), sides.join(","));
     }
-    if let Some(defined) = site.defined_at().filter(|frame| frame.culprit() != site.culprit()) {
+    let defined = site.defined_at().filter(|_| site.definition.is_some());
+    if let Some(defined) = defined.filter(|frame| frame.culprit() != site.culprit()) {
         let mark = if site.definition_is_inferred { " (inferred)" } else { "" };
-        let lead =
-            if site.stack.tags.forward_line.is_some() { "for the op at" } else { "defined at" };
-        text += &format!(", {lead} {}{mark}", file_and_line(defined));
+        text += &format!(", defined at {}{mark}", file_and_line(defined));
     }
     Some(text)
 }

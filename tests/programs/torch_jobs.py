@@ -1,0 +1,94 @@
+"""PyTorch jobs on the simulated GPU. The first argument names one."""
+
+import sys
+
+import torch
+from torch import nn
+
+MIB = 1 << 20
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Linear(512, 512)
+        self.blocks = nn.ModuleList([nn.Sequential(nn.Linear(512, 16384), nn.Tanh())])
+        self.head = nn.Linear(16384, 8)
+
+    def forward(self, rows):
+        rows = self.stem(rows)
+        rows = self.blocks[0](rows)
+        return self.head(rows)
+
+
+def train(batches):
+    model = Net().cuda()
+    optimizer = torch.optim.Adam(model.parameters())
+    for batch in batches:
+        loss = model(torch.zeros(batch, 512).cuda()).sum()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+
+def steady():
+    train([8192] * 30)
+    print(torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved())
+
+
+def too_large():
+    train([64, 64, 40000])
+
+
+def gradients():
+    model, kept = Net().cuda(), []
+    for _ in range(80):
+        rows = torch.zeros(1024, 512, dtype=torch.float32, device="cuda", requires_grad=True)
+        kept.append(torch.autograd.grad(model(rows).sum(), rows))
+
+
+def summed_loss():
+    model, total = Net().cuda(), 0
+    for _ in range(100):
+        total += model(torch.zeros(32, 512, device="cuda")).sum()
+
+
+def fragments():
+    pieces = [torch.empty(3600 * MIB, dtype=torch.uint8, device="cuda")]
+    pieces.clear()
+    pieces = [torch.empty(100 * MIB, dtype=torch.uint8, device="cuda") for _ in range(36)]
+    del pieces[::2]
+    torch.empty(900 * MIB, dtype=torch.uint8, device="cuda")
+
+
+def fraction():
+    torch.cuda.set_per_process_memory_fraction(0.25)
+    torch.empty(2000 * MIB, dtype=torch.uint8, device="cuda")
+
+
+def after_jax():
+    import jax.numpy as jnp
+
+    jnp.ones(1 << 20).block_until_ready()
+    torch.empty(2000 * MIB, dtype=torch.uint8, device="cuda")
+
+
+def after_tensorflow():
+    import tensorflow as tf
+
+    tf.ones([1 << 20]).numpy()
+    torch.empty(2000 * MIB, dtype=torch.uint8, device="cuda")
+
+
+def ranks():
+    torch.distributed.init_process_group("gloo")
+    model, kept = nn.parallel.DistributedDataParallel(nn.Linear(512, 512)), []
+    for _ in range(120):
+        scores = model(torch.zeros(512, 512))
+        scores.sum().backward()
+        if torch.distributed.get_rank() == 1:
+            kept.append(scores.detach())
+    torch.distributed.destroy_process_group()
+
+
+globals()[sys.argv[1]]()
