@@ -4,7 +4,7 @@ TRACES ?= ../shared/traces
 TENSORFLOW := .venvs/tf-2.22
 OLDER_TENSORFLOWS := $(patsubst %,.venvs/tf-%/ready,2.3 2.5 2.10 2.11 2.15 2.18)
 
-.PHONY: build install wheel demo test test-matrix test-aarch64 accuracy accuracy-frameworks soak lint bench bench-batches bench-pool simulator gpu-bundle gpu-check
+.PHONY: build install wheel demo test test-matrix test-aarch64 accuracy accuracy-frameworks soak lint bench bench-frameworks bench-batches bench-pool simulator gpu-bundle gpu-check
 
 build:
 	cargo build --release --locked
@@ -20,10 +20,10 @@ wheel: .venvs/wheel/ready
 demo: build $(TENSORFLOW)/ready
 	TF_CPP_MIN_LOG_LEVEL=3 $(RELEASE)/gpumem run -- $(TENSORFLOW)/bin/python examples/retracing.py
 
-test: simulator $(TENSORFLOW)/ready .venvs/readers/ready
+test: simulator $(TENSORFLOW)/ready .venvs/torch-jax/ready .venvs/readers/ready
 	cargo test --workspace --tests --locked
 
-test-matrix: simulator $(TENSORFLOW)/ready $(OLDER_TENSORFLOWS)
+test-matrix: simulator $(TENSORFLOW)/ready .venvs/torch-jax/ready $(OLDER_TENSORFLOWS)
 	cargo test --locked --test e2e -- --ignored --nocapture --skip soak:: --skip injection::
 
 test-aarch64: simulator .venvs/aarch64/ready
@@ -56,6 +56,9 @@ bench: simulator .venvs/bench/ready .venvs/readers/ready
 		.venvs/bench/bin/python benches/$$name.py $(RELEASE)/libgpumem.so || exit; \
 	done
 	cargo bench --locked -p gpumem-stacks --features framehop --bench unwinders
+
+bench-frameworks: simulator .venvs/torch-jax/ready
+	.venvs/torch-jax/bin/python benches/other_frameworks.py $(RELEASE)/libgpumem.so
 
 bench-batches: simulator .venvs/batches/ready
 	.venvs/batches/bin/python benches/batches.py $(RELEASE) $(ONLY)

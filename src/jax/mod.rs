@@ -132,6 +132,10 @@ unsafe extern "C-unwind" fn route(
             saved.integers = arguments;
             return (execute::execute as *const ()).addr();
         }
+        _ if is(Symbol::Preallocate) => {
+            saved.integers[2] = FOUND[index].load(Acquire);
+            return (preallocate as *const ()).addr();
+        }
         _ if is(Symbol::PromiseOutput) => host_queue::promise(arguments[3] as u64),
         _ if is(Symbol::AllocateOnHost) => host_queue::allocate(arguments[2] as u64),
         _ if is(Symbol::StartTask) => host_queue::start_task(),
@@ -147,4 +151,13 @@ unsafe extern "C-unwind" fn route(
         }
     }
     FOUND[index].load(Acquire)
+}
+
+unsafe extern "C-unwind" fn preallocate(
+    this: usize,
+    stream: usize,
+    original: unsafe extern "C-unwind" fn(usize, usize),
+) {
+    // SAFETY: these are the arguments that JAX passed.
+    jax::preallocate(this, || unsafe { original(this, stream) });
 }

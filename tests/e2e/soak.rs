@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use gpumem_record::store;
 
-use crate::support::{Job, Outcome, assert_at, interpreters, number, python_with, source};
+use crate::support::{Job, Outcome, interpreters, python_with, source, text};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const CPYTHON_TESTS: &str = "test_threading test_fork1 test_multiprocessing_fork test_multiprocessing_spawn \
@@ -128,16 +128,9 @@ fn pytorch_and_jax_compute_the_same() {
             let outcome = job().env("GPUMEM_SAMPLE", sample).run();
             assert_eq!(outcome.stdout, plain);
             println!("{}", outcome.stderr);
-            if name == "torch" {
-                let findings = outcome.findings();
-                let kept =
-                    findings.iter().find(|finding| finding["source"] == "kept.append(model(rows))");
-                assert_at(&kept.unwrap()["location"], "kept.append");
-            } else {
-                // JAX fills its outputs on threads of its own, after its compiler fills the table.
-                assert!(outcome.stderr.contains("AlignedMalloc in libjax"));
-                assert!(number(&outcome.findings()[0]["bytes"]).abs_diff(500 << 20) < 50 << 20);
-            }
+            let findings = outcome.findings();
+            let kept = findings.iter().find(|own| text(&own["source"]).starts_with("kept.append"));
+            assert_eq!(kept.unwrap()["held_by"][0]["path"], "kept");
         }
     }
 }

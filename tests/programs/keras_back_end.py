@@ -7,5 +7,5 @@ model = keras.Sequential([keras.Input((64,)), keras.layers.Dense(2048, name="wid
 model.compile("adam", "mse")
 model.fit(np.zeros((512, 64), "f4"), np.zeros((512, 2048), "f4"), batch_size=64, verbose=0)
 rows, outputs = keras.ops.zeros((256, 64)), []
-for _ in range(100):
+for _ in range(400):
     outputs.append(model(rows))

@@ -1,5 +1,6 @@
 """PyTorch jobs on the simulated GPU. The first argument names one."""
 
+import socket
 import sys
 
 import torch
@@ -33,7 +34,9 @@ def train(batches):
 
 def steady():
     train([8192] * 30)
-    print(torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved())
+    counts = torch.cuda.memory_stats()
+    names = ["allocated_bytes.all.peak", "allocated_bytes.all.allocated", "allocation.all.allocated"]
+    print(*(counts[name] for name in names))
 
 
 def too_large():
@@ -78,6 +81,15 @@ def after_tensorflow():
 
     tf.ones([1 << 20]).numpy()
     torch.empty(2000 * MIB, dtype=torch.uint8, device="cuda")
+
+
+def launch():
+    from torch.distributed import run
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    flags = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    run.main([*flags, __file__, "ranks"])
 
 
 def ranks():

@@ -180,6 +180,8 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
         shortage.narrow_to_pool(subject);
     }
     if in_slabs {
+        // The pool stands in for no slabs but TensorFlow's.
+        shortage.pool_room_bytes.take_if(|_| requester.framework() != FrameworkId::TensorFlow);
         // A slab that may still grow can have what is below its limit and free on the device.
         let own = slabs::own(failure, requester.framework());
         let limit_bytes =
@@ -190,6 +192,10 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
         shortage.free_bytes = Some(own.free_bytes().saturating_add(spare_bytes));
         shortage.unclaimed_bytes =
             outside_bytes.filter(|_| space != Space::Host).map(|free| free - spare_bytes);
+        if own.framework == FrameworkId::PyTorch && limit_bytes.is_none() {
+            // Nothing says what the user's fraction allows.
+            shortage.budget_bytes = None;
+        }
     }
 
     let (free_bytes, unclaimed_bytes) =

@@ -10,8 +10,8 @@ use crate::growth::MIN_REPEATS;
 use crate::parts::Part;
 use crate::series::Series;
 use crate::site::Site;
-use crate::steps;
 use crate::subject::Subject;
+use crate::{slabs, steps};
 
 /// Less is not worth a change of setting.
 const MIN_BYTES: u64 = 100 << 20;
@@ -30,6 +30,7 @@ pub(crate) fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
         .spaces
         .iter()
         .filter(|(_, usage)| usage.pool.is_none_or(|pool| !pool.serves_tensors));
+    let spaces = spaces.filter(|(space, _)| !slabs::has_preallocated_pool(subject.record, **space));
     spaces.filter_map(|(&space, _)| in_space(subject, space)).collect()
 }
 

@@ -15,10 +15,19 @@ pub(crate) fn at_peak(record: &Record, space: Space) -> Vec<Reservation> {
     Reservation::of(sites.map(|site| (site.stack.tags, site.at_peak_bytes)))
 }
 
-/// Whether several frameworks had slabs in a space, at any time.
-pub(crate) fn is_shared(record: &Record, space: Space) -> bool {
+/// Each framework that had slabs in a space at any time.
+fn ever(record: &Record, space: Space) -> Vec<Reservation> {
     let sites = record.callsites.iter().filter(|site| site.space == space);
-    Reservation::of(sites.map(|site| (site.stack.tags, site.totals.peak_bytes))).len() > 1
+    Reservation::of(sites.map(|site| (site.stack.tags, site.totals.peak_bytes)))
+}
+
+pub(crate) fn is_shared(record: &Record, space: Space) -> bool {
+    ever(record, space).len() > 1
+}
+
+/// Whether JAX filled the driver's pool ahead of its needs, by a slab that it freed at once.
+pub(crate) fn has_preallocated_pool(record: &Record, space: Space) -> bool {
+    ever(record, space).iter().any(|own| own.framework == FrameworkId::Jax && own.tensor_bytes == 0)
 }
 
 /// A framework's own slabs when a request failed. Older records have only TensorFlow's, in their gauges.
@@ -53,5 +62,6 @@ pub(crate) fn notes(record: &Record, space: Space) -> Vec<String> {
         [(is_shared || is_idle).then_some(figures), is_idle.then(|| PREALLOCATION.into())]
     };
     let on_device = matches!(space, Space::Device(_)).then(|| at_peak(record, space));
-    on_device.into_iter().flatten().flat_map(note).flatten().collect()
+    let of_pool = has_preallocated_pool(record, space).then(|| PREALLOCATION.into());
+    on_device.into_iter().flatten().flat_map(note).chain([of_pool]).flatten().collect()
 }

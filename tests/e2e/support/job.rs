@@ -1,5 +1,6 @@
 //! One run of a program under the preload, in a folder of its own and with a timeout.
 
+use std::env::join_paths;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Read;
@@ -45,15 +46,20 @@ impl Job {
         job.with_xla_of(version)
     }
 
+    /// A script of tests/programs, with PyTorch and JAX on the simulator. `environment` has the interpreter.
+    pub fn torch_and_jax(environment: &str, script: &str) -> Self {
+        let (simulator, packages) = (built("cuda-sim"), packages_of(&python_with("torch-jax")));
+        let job = Self::new(python_with(environment)).on_simulator();
+        job.env("LD_LIBRARY_PATH", join_paths([&simulator, &simulator.join("13")]).unwrap())
+            .env("PYTHONPATH", join_paths([simulator, packages]).unwrap())
+            .env("XLA_FLAGS", "--xla_gpu_autotune_level=0")
+            .env("TF_CPP_MIN_LOG_LEVEL", "3")
+            .arg(source("tests/programs").join(script))
+    }
+
     /// Quietens TensorFlow, and lets its XLA run on the simulator.
     pub fn with_xla_of(self, version: &str) -> Self {
-        let python = python_with(&format!("tf-{version}"));
-        let packages = fs::read_dir(python.ancestors().nth(2).unwrap().join("lib"))
-            .unwrap()
-            .next()
-            .unwrap()
-            .unwrap();
-        let compiler = packages.path().join("site-packages/nvidia/cuda_nvcc");
+        let compiler = packages_of(&python_with(&format!("tf-{version}"))).join("nvidia/cuda_nvcc");
         let job = self.env("TF_CPP_MIN_LOG_LEVEL", "3");
         if !compiler.exists() {
             return job;
@@ -168,6 +174,11 @@ impl Job {
             folder: self.folder,
         }
     }
+}
+
+fn packages_of(python: &Path) -> PathBuf {
+    let mut versions = fs::read_dir(python.ancestors().nth(2).unwrap().join("lib")).unwrap();
+    versions.next().unwrap().unwrap().path().join("site-packages")
 }
 
 /// A command with an empty environment, under qemu if the program is for aarch64.

@@ -1,4 +1,4 @@
-//! Stand-ins for cuBLAS, cuBLASLt and cuDNN. They compute nothing, but each handle takes a
+//! Stand-ins for cuBLAS, cuDNN and NVIDIA's other libraries. They compute nothing, but each handle takes a
 //! workspace from the driver, behind the framework's back, as the real ones do.
 
 use cuda_sim_client::{Status, constant, driver, export, give};
@@ -44,6 +44,10 @@ export! {
         give(count, (matches!(kind, TYPE_DESCRIPTOR | TYPE_INT64) && !KNOB_LISTS.contains(&name)).into())
     }
 
+    // PyTorch compiles a few kernels as it runs. Each is a byte.
+    fn nvrtcVersion(major: Option<&mut i32>, minor: Option<&mut i32>) { give(major, 13) | give(minor, 2) }
+    fn nvrtcGetCUBINSize(_program: u64, result: Option<&mut u64>) { give(result, 1) }
+
     fn cublasLtCreate(result: Option<&mut u64>) { give(result, 1) }
     fn cublasLtMatmulDescCreate(result: Option<&mut u64>) { give(result, 1) }
     fn cublasLtMatrixLayoutCreate(result: Option<&mut u64>) { give(result, 1) }
@@ -71,4 +75,5 @@ constant!(0 => cublasSetStream_v2 cublasSetPointerMode_v2 cublasSetMathMode cubl
 // PyTorch refers to these as it loads, and to the rest of their libraries only when it uses them.
 constant!(0 => cuFileReadAsync cuFileWriteAsync nvshmem_init nvshmem_selected_device_transport
     nvshmemi_device_only_state nvshmemi_get_device_state_ptrs);
-constant!(0 => cublasSetSmCountTarget cublasSdot_v2 cublasDgemm_v2);
+constant!(0 => cublasSetSmCountTarget cublasSdot_v2 cublasDgemm_v2 nvrtcCreateProgram nvrtcCompileProgram nvrtcGetCUBIN
+    nvrtcDestroyProgram);

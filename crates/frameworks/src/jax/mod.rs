@@ -7,7 +7,8 @@ pub mod symbols;
 use gpumem_record::FrameworkId;
 use gpumem_stacks::{Framework, RunningOp, Work};
 use gpumem_sys::fork::Child;
-use gpumem_tracker as tracker;
+use gpumem_sys::thread_state::Marked;
+use gpumem_tracker::{self as tracker, AllocatorMarks};
 
 use crate::next_tensor;
 
@@ -42,6 +43,14 @@ impl Framework for Jax {
         dispatch::start_in_child(child);
         host_queue::start_in_child(child);
     }
+}
+
+/// The block that fills a pool is freed at once, and is no more the program's than a slab is.
+pub fn preallocate(allocator: usize, call: impl FnOnce()) {
+    let marks = AllocatorMarks::current();
+    let _slab = Marked::new(&marks.slab_allocator, allocator);
+    call();
+    marks.took_slab.take();
 }
 
 /// The CUDA plugin's allocator could not be hooked.

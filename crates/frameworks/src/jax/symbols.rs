@@ -28,10 +28,12 @@ pub enum Symbol {
     SlabAllocatorTable,
     AllocateTensor,
     AsyncAllocatorTable,
+    /// `(allocator, stream)`: fills the pool of the asynchronous allocator.
+    Preallocate,
 }
 
 /// How the name of each [`Symbol`] begins and ends, in its order. Abseil's version may lie between.
-pub const NAMES: [(&str, &str); 17] = [
+pub const NAMES: [(&str, &str); 18] = [
     (
         "_ZN3xla4ifrt20PjRtLoadedExecutable7ExecuteEN4absl",
         "4SpanIN3tsl11RCReferenceINS0_5ArrayEEEEERKNS0_14ExecuteOptionsESt8optionalINS0_18RCReferenceWrapperINS0_10DeviceListEEEE",
@@ -52,6 +54,7 @@ pub const NAMES: [(&str, &str); 17] = [
     ("_ZTVN3tsl12BFCAllocatorE", ""),
     ("_ZN15stream_executor27GpuCudaMallocAsyncAllocator11AllocateRawEmm", ""),
     ("_ZTVN15stream_executor27GpuCudaMallocAsyncAllocatorE", ""),
+    ("_ZN15stream_executor27GpuCudaMallocAsyncAllocator29SetStreamAndPreallocateMemoryEPv", ""),
 ];
 
 /// Functions and their vtables. Those of one group are hooked together or not at all.
@@ -65,7 +68,10 @@ pub const HOST_QUEUE: Group = &[
 ];
 pub const SLABS: Group =
     &[(Symbol::Uncarve, Symbol::SlabAllocatorTable), (Symbol::Carve, Symbol::SlabAllocatorTable)];
-pub const ASYNC_TENSORS: Group = &[(Symbol::AllocateTensor, Symbol::AsyncAllocatorTable)];
+pub const ASYNC_TENSORS: Group = &[
+    (Symbol::Preallocate, Symbol::AsyncAllocatorTable),
+    (Symbol::AllocateTensor, Symbol::AsyncAllocatorTable),
+];
 
 /// What the program looks up in the CUDA plugin, and in jaxlib's extension module.
 pub const PLUGIN_ENTRY: &CStr = c"GetPjrtApi";

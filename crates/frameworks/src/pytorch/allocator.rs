@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use gpumem_ledger::{Allocator, Carving, Weight};
-use gpumem_record::Tensor;
+use gpumem_record::{Space, Tensor};
 use gpumem_sys::thread::ReentrancyGuard;
 use gpumem_tracker::AllocatorMarks;
 
@@ -61,9 +61,10 @@ gpumem_sys::thread_state! {
 pub struct Device(pub usize);
 
 impl Device {
-    fn allocator(self) -> Option<Allocator> {
+    /// `None` unless it is a GPU.
+    fn index(self) -> Option<u32> {
         let [kind, index, ..] = self.0.to_le_bytes();
-        (kind == CUDA).then(|| Allocator::of_device(index.into()))
+        (kind == CUDA).then_some(index.into())
     }
 }
 
@@ -94,7 +95,7 @@ fn enter_scope(bytes: u64) {
 /// It is called under the allocator's lock, before another thread can be given a block that was freed.
 #[inline]
 pub fn report_usage(address: usize, bytes: i64, device: Device) {
-    match (device.allocator(), u64::try_from(bytes)) {
+    match (device.index().map(Allocator::of_device), u64::try_from(bytes)) {
         (None, _) => {}
         (Some(_), Err(_)) => uncarve(address),
         (Some(allocator), Ok(bytes)) => {
@@ -111,9 +112,11 @@ pub fn report_usage(address: usize, bytes: i64, device: Device) {
 }
 
 pub fn report_failure(bytes: u64, device: Device) {
-    if let Some(allocator) = device.allocator() {
+    if let Some(index) = device.index() {
         claim_announcement(bytes);
-        fail(Some(allocator), bytes as usize);
+        // Under a limit of its own, it may never have asked the driver.
+        AllocatorMarks::current().refused.set(Space::Device(index));
+        fail(Some(Allocator::of_device(index)), bytes as usize);
     }
 }
 

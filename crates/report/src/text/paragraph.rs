@@ -223,17 +223,19 @@ fn failure(finding: &Finding, shortage: &Shortage) -> Vec<String> {
         ));
     }
     let is_told = failure.limit.is_some() && failure.largest_hole_bytes.is_none();
-    let figures = [
-        shortage
-            .free_bytes
-            .filter(|_| !is_told)
-            .zip(shortage.budget_bytes)
-            .map(|(free, all)| format!("{} of {} was free", size(free as f64), size(all as f64))),
-        failure
-            .largest_hole_bytes
-            .map(|bytes| format!("the largest hole was {}", size(bytes as f64))),
-        shortage.unclaimed_bytes.map(|bytes| format!("{} was never claimed", size(bytes as f64))),
-    ];
+    let figures =
+        [
+            shortage.free_bytes.filter(|_| !is_told).zip(shortage.budget_bytes).map(
+                |(free, all)| format!("{} of {} was free", size(free as f64), size(all as f64)),
+            ),
+            failure
+                .largest_hole_bytes
+                .map(|bytes| format!("the largest hole was {}", size(bytes as f64))),
+            shortage
+                .unclaimed_bytes
+                .filter(|&bytes| bytes > 0)
+                .map(|bytes| format!("{} was never claimed", size(bytes as f64))),
+        ];
     let figures: Vec<_> = figures.into_iter().flatten().collect();
     lines.extend((!figures.is_empty()).then(|| figures.join("; ")));
     lines.extend(shortage.other.map(|own| {
