@@ -25,8 +25,9 @@ class Net(nn.Module):
 def train(batches):
     model = Net().cuda()
     optimizer = torch.optim.Adam(model.parameters())
+    data = torch.zeros(max(batches), 512)
     for batch in batches:
-        loss = model(torch.zeros(batch, 512).cuda()).sum()
+        loss = model(data[:batch].cuda()).sum()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -130,6 +130,13 @@ extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
         .map_or(INSUFFICIENT_SIZE, |()| 0)
 }
 
+/// PyTorch asks for this first form as it runs out of memory. It lists nobody.
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetComputeRunningProcesses(_: usize, count: &mut u32) -> i32 {
+    *count = 0;
+    0
+}
+
 macro_rules! constant {
     ($status:expr => $($name:ident)*) => {$(
         #[unsafe(no_mangle)]
@@ -142,5 +149,4 @@ macro_rules! constant {
 constant!(0 => nvmlInit_v2 nvmlShutdown);
 constant!(NOT_SUPPORTED => nvmlDeviceGetNvLinkCapability nvmlDeviceGetGpuFabricInfoV nvmlDeviceGetCurrPcieLinkGeneration
     nvmlDeviceGetCurrPcieLinkWidth nvmlDeviceGetNvLinkState nvmlDeviceGetFieldValues
-    nvmlDeviceGetNvLinkRemoteDeviceType nvmlDeviceGetNvLinkRemotePciInfo_v2 nvmlSystemGetCudaDriverVersion_v2
-    nvmlDeviceGetComputeRunningProcesses);
+    nvmlDeviceGetNvLinkRemoteDeviceType nvmlDeviceGetNvLinkRemotePciInfo_v2 nvmlSystemGetCudaDriverVersion_v2);
