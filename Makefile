@@ -4,7 +4,7 @@ TRACES ?= ../shared/traces
 TENSORFLOW := .venvs/tf-2.22
 OLDER_TENSORFLOWS := $(patsubst %,.venvs/tf-%/ready,2.3 2.5 2.10 2.11 2.15 2.18)
 
-.PHONY: build install wheel demo test test-matrix test-aarch64 accuracy soak lint bench bench-batches bench-pool simulator gpu-bundle gpu-check
+.PHONY: build install wheel demo test test-setup test-matrix test-aarch64 accuracy soak lint bench bench-batches bench-pool simulator gpu-bundle gpu-check
 
 build:
 	cargo build --release --locked
@@ -17,10 +17,17 @@ install: build
 wheel: .venvs/wheel/ready
 	scripts/make-wheel
 
-demo: build $(TENSORFLOW)/ready
+# Installing TensorFlow takes one core, and so does much of a build. A number after -j would bind cargo.
+demo:
+	scripts/install-tools demo
+	$(MAKE) --no-print-directory -j build $(TENSORFLOW)/ready
 	TF_CPP_MIN_LOG_LEVEL=3 $(RELEASE)/gpumem run -- $(TENSORFLOW)/bin/python examples/retracing.py
 
-test: simulator $(TENSORFLOW)/ready .venvs/readers/ready
+test-setup:
+	scripts/install-tools test
+	$(MAKE) --no-print-directory -j simulator $(TENSORFLOW)/ready .venvs/readers/ready $(ALSO)
+
+test: test-setup
 	cargo test --workspace --tests --locked
 
 test-matrix: simulator $(TENSORFLOW)/ready $(OLDER_TENSORFLOWS)
