@@ -57,7 +57,7 @@ class Wheel(bdist_wheel):
 
 setup(
     version=re.findall(r'^version = "(.*)"', Path("Cargo.toml").read_text(), re.MULTILINE)[0],
-    py_modules=["gpumem"],
+    packages=["gpumem"],
     package_dir={"": "python"},
     data_files=[(folder, [str(STAGED / name)]) for folder, name in FILES.items()],
     distclass=Binaries,

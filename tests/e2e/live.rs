@@ -77,12 +77,3 @@ fn on_the_gpu_a_leak_gets_a_warning_and_a_deep_pass_does_not() {
         leaky.stderr.lines().find(|line| line.starts_with("gpumem: warning: GPU 0 gains"));
     assert!(warning.is_some_and(|line| line.contains("deep_pass.py:15")), "{}", leaky.stderr);
 }
-
-#[test]
-fn a_notebook_gets_its_cells_line_mid_session() {
-    let job = Job::tensorflow("2.22", "tests/programs/notebook.py").without_preload();
-    let outcome = job.arg(built("libgpumem.so")).env("PYTHONPATH", source("python")).run();
-    let line = outcome.stdout.lines().find(|line| line.contains("Cell In[2]:3 in <module>"));
-    assert!(line.is_some_and(|line| line.contains("kept.append(tf.fill(")), "{}", outcome.stdout);
-    assert!(outcome.stdout.contains("gpumem: GROWING"), "{}", outcome.stdout);
-}

@@ -2,6 +2,7 @@
 
 mod attribution;
 mod churn;
+mod ci;
 mod command;
 mod compare;
 mod cuda;
@@ -25,7 +26,9 @@ mod install;
 mod kill;
 mod live;
 mod manners;
+mod marks;
 mod mirrored;
+mod notebook;
 mod packages;
 mod parts;
 mod peaks;

@@ -7,7 +7,8 @@ use anyhow::{Result, bail};
 use gpumem_report::{Diff, Judgement, Report, Thresholds};
 use gpumem_settings::parse_size;
 
-use crate::output::{complain, print};
+use crate::mark::{self, Interval};
+use crate::output::{self, complain, print};
 use crate::source::Source;
 
 #[derive(clap::Args)]
@@ -26,12 +27,29 @@ pub struct Check {
     /// Fail too if the program was killed, or exited with a status other than 0
     #[arg(long)]
     fail_on_crash: bool,
+    #[arg(long, value_enum, default_value = "text")]
+    format: CheckFormat,
+    /// Write to this file, and print the text
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum CheckFormat {
+    Text,
+    /// JUnit's XML, with a test case for each condition
+    Junit,
 }
 
 #[derive(clap::Args)]
 pub struct Runs {
+    /// A run. Given alone, it is compared with its own mark
+    #[arg(env = "GPUMEM_DIR", default_value = gpumem_settings::DEFAULT_DIR)]
     before: PathBuf,
-    after: PathBuf,
+    /// The run to compare it with
+    after: Option<PathBuf>,
+    #[command(flatten)]
+    interval: Interval,
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
     /// Merge the other ranks of each run's job, from the folders beside it
@@ -39,7 +57,7 @@ pub struct Runs {
     job: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
     Text,
     Json,
@@ -54,21 +72,39 @@ pub fn check(mut arguments: Check) -> Result<ExitCode> {
         fails_if_inconclusive: arguments.fail_on_inconclusive,
         fails_if_crashed: arguments.fail_on_crash,
     };
-    match report.check(thresholds) {
-        Judgement::Passes => print("gpumem: passed\n").map(|()| ExitCode::SUCCESS),
+    let cases = report.check(thresholds);
+    let (judgement, details) = (Judgement::of_all(&cases), report.to_text(Some(&run.path)));
+    let text = match &judgement {
+        Judgement::Passes => "gpumem: passed\n".into(),
         Judgement::Fails(reasons) => {
-            let reasons: String =
-                reasons.iter().map(|reason| format!("gpumem: failed: {reason}\n")).collect();
-            print(format!("{reasons}\n{}", report.to_text(Some(&run.path))))
-                .map(|()| ExitCode::FAILURE)
+            let reasons = reasons.iter().map(|reason| format!("gpumem: failed: {reason}\n"));
+            format!("{}\n{details}", String::from_iter(reasons))
         }
+        Judgement::Unknown(_) => String::new(),
+    };
+    let result = match arguments.format {
+        CheckFormat::Text => text.clone().into_bytes(),
+        CheckFormat::Junit => gpumem_export::junit(&run.records[0].process.name, &cases, &details)?,
+    };
+    match &arguments.output {
+        Some(path) => output::write(path, &result).and_then(|()| print(text))?,
+        None => print(result)?,
+    }
+    match judgement {
+        Judgement::Passes => Ok(ExitCode::SUCCESS),
+        Judgement::Fails(_) => Ok(ExitCode::FAILURE),
         Judgement::Unknown(reason) => bail!("cannot tell: {reason}"),
     }
 }
 
 pub fn diff(runs: &Runs) -> Result<ExitCode> {
+    let Some(after) = &runs.after else {
+        let mut source = Source::new(&runs.before, runs.job);
+        let text = mark::diff(&mut source, &runs.interval, runs.format == Format::Json)?;
+        return print(text).map(|()| ExitCode::SUCCESS);
+    };
     let load = |run| Source::new(run, runs.job).load();
-    let (before, after) = (load(&runs.before)?, load(&runs.after)?);
+    let (before, after) = (load(&runs.before)?, load(after)?);
     for error in before.unreadable.iter().chain(&after.unreadable) {
         complain(&format!("gpumem: left out: {error}\n"));
     }

@@ -5,6 +5,7 @@ mod compare;
 mod doctor;
 mod fit;
 mod library;
+mod mark;
 mod output;
 mod report;
 mod run;
@@ -50,13 +51,20 @@ enum Command {
     #[command(after_help = "Examples:\n  gpumem top\n  gpumem top 4182")]
     Top(top::Arguments),
     /// Ask a running job what holds its memory
-    #[command(after_help = "Examples:\n  gpumem why\n  gpumem why 4182")]
+    #[command(after_help = "Examples:\n  gpumem why\n  gpumem why 4182 --by-line")]
     Why(why::Arguments),
-    /// Show what changed between two runs, line by line
-    #[command(after_help = "Example:\n  gpumem diff runs/before runs/after")]
+    /// Note what a running job holds now, for `gpumem diff` to compare with later
+    #[command(after_help = "Examples:\n  gpumem mark\n  gpumem mark 4182 --name warm")]
+    Mark(mark::Arguments),
+    /// Show what changed between two runs, or in one job since a mark, line by line
+    #[command(
+        after_help = "Examples:\n  gpumem diff runs/before runs/after\n  gpumem diff\n  gpumem diff 4182 --since warm"
+    )]
     Diff(compare::Runs),
     /// Exit with 1 if a run grows, leaks or ran out of memory, and with 2 if that cannot be told
-    #[command(after_help = "Example:\n  gpumem check gpumem-runs --max-peak 6GiB")]
+    #[command(
+        after_help = "Examples:\n  gpumem check gpumem-runs --max-peak 6GiB\n  gpumem check --format junit -o gpumem.xml"
+    )]
     Check(compare::Check),
     /// Say what will and will not be tracked on this machine, and why
     #[command(after_help = "Example:\n  gpumem doctor --python .venv/bin/python")]
@@ -83,6 +91,7 @@ fn main() -> ExitCode {
         Command::Report(arguments) => report::report(arguments),
         Command::Top(arguments) => top::top(arguments),
         Command::Why(arguments) => why::why(arguments),
+        Command::Mark(arguments) => mark::mark(arguments),
         Command::Diff(runs) => compare::diff(&runs),
         Command::Check(arguments) => compare::check(arguments),
         Command::Doctor(arguments) => doctor::doctor(&arguments),

@@ -52,6 +52,8 @@ enum Format {
     Perfetto,
     /// A row for each line
     Csv,
+    /// A summary for a pull request
+    Markdown,
     /// Metrics for node_exporter's textfile folder
     Prometheus,
 }
@@ -130,6 +132,7 @@ fn write(mut run: Run, arguments: &Arguments) -> Result<bool> {
         Format::Folded => gpumem_export::folded(&report, metric).into_bytes(),
         Format::Perfetto => gpumem_export::perfetto(&report),
         Format::Csv => gpumem_export::csv(&report)?,
+        Format::Markdown => gpumem_export::markdown(&report).into_bytes(),
         Format::Prometheus => gpumem_export::prometheus(&report)?.into_bytes(),
     };
     match &arguments.output {

@@ -1,12 +1,15 @@
 //! The run that an argument means.
 
-use std::collections::BTreeSet;
-use std::fs;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::fs::{self, File};
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use gpumem_record::store::{self, Run};
 use gpumem_record::{Process, label};
+use serde::de::IgnoredAny;
 
 #[derive(clap::Args)]
 pub struct Source {
@@ -21,6 +24,16 @@ pub struct Source {
     pid: Option<u32>,
 }
 
+/// A process that is under gpumem has no record.
+#[derive(Debug)]
+pub struct NotSaved(u32);
+
+impl fmt::Display for NotSaved {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "process {} has saved no record yet, or runs with GPUMEM_DIR=none", self.0)
+    }
+}
+
 impl Source {
     pub fn new(run: &Path, job: bool) -> Self {
         Self { run: run.into(), job, pid: None }
@@ -32,6 +45,12 @@ impl Source {
         if let Some(pid) = pid.filter(|_| !self.run.exists()) {
             (self.run, self.pid) = (folder_of(pid)?, Some(pid));
         }
+        ensure!(
+            !is_json_report(&self.run),
+            "{:?} is a JSON report, which lacks the figures of most lines; give the run's folder, \
+             from GPUMEM_DIR, or a .gpumem file in it",
+            self.run
+        );
         let mut run = gpumem_report::load(&self.run, self.job)?;
         // A notebook's kernels share their server's folder.
         if let Some(pid) = self.pid.filter(|_| !self.job && run.outlines.is_empty()) {
@@ -42,6 +61,13 @@ impl Source {
         }
         Ok(run.or_error()?)
     }
+}
+
+fn is_json_report(path: &Path) -> bool {
+    let read = |file| serde_json::from_reader(BufReader::new(file)).ok();
+    let json: Option<BTreeMap<String, IgnoredAny>> =
+        path.is_file().then(|| read(File::open(path).ok()?)).flatten();
+    json.is_some_and(|fields| fields.contains_key("schema") && fields.contains_key("verdict"))
 }
 
 fn is_under(process: &Process, pid: u32) -> bool {
@@ -61,9 +87,7 @@ fn folder_of(pid: u32) -> Result<PathBuf> {
     };
     match (BTreeSet::from_iter(&folders).into_iter().find(holds_it), folders.first()) {
         (Some(folder), _) => Ok(folder.clone()),
-        (None, Some(_)) => {
-            bail!("process {pid} has saved no record yet, or runs with GPUMEM_DIR=none")
-        }
+        (None, Some(_)) => bail!(NotSaved(pid)),
         (None, None) => bail!("process {pid} is not under gpumem, or is another user's"),
     }
 }

@@ -6,10 +6,12 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
-use gpumem_record::{Process, Question, Record, store};
+use gpumem_record::question::Wanted;
+use gpumem_record::store::{self, Run};
+use gpumem_record::{Process, Question, Record};
 
 use crate::source::Source;
-use crate::{output, report};
+use crate::{mark, output, report};
 
 const POLL: Duration = Duration::from_millis(50);
 /// The thread that replies makes way for a fork, and comes back when the program next allocates.
@@ -22,18 +24,18 @@ pub struct Arguments {
     /// How long to wait for the reply
     #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = report::seconds)]
     timeout: Duration,
+    /// List the lines, and a notebook's cells, that allocated what is live, each with its holders
+    #[arg(long)]
+    by_line: bool,
 }
 
 pub fn why(mut arguments: Arguments) -> Result<ExitCode> {
+    if arguments.by_line {
+        let text = mark::live(&mut arguments.source, arguments.timeout)?;
+        return output::print(text).map(|()| ExitCode::SUCCESS);
+    }
     let run = arguments.source.load()?;
-    let is_here =
-        |own: &&Record| own.process.is_under_way() && own.process.is_running() == Some(true);
-    let running: Vec<_> = run.records.iter().filter(is_here).collect();
-    ensure!(
-        !running.is_empty(),
-        "no process of {:?} is running on this machine; gpumem report shows what was found while it ran",
-        run.path
-    );
+    let running = running_here(&run)?;
     let asked: Vec<_> =
         running.iter().filter(|own| refusal(own).is_none()).map(|own| &own.process).collect();
     if asked.is_empty() {
@@ -48,7 +50,7 @@ pub fn why(mut arguments: Arguments) -> Result<ExitCode> {
     let (mut questions, deadline) = (Vec::new(), Instant::now() + arguments.timeout);
     for process in asked {
         let file = store::find(&run.path, process).context("the run's folder has been moved")?;
-        let question = Question::ask(&file, number);
+        let question = Question::ask(&file, number, Wanted::Holders);
         questions.push((
             process,
             question.with_context(|| format!("cannot write beside {file:?}"))?,
@@ -68,8 +70,21 @@ pub fn why(mut arguments: Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// There is at least one.
+pub fn running_here(run: &Run) -> Result<Vec<&Record>> {
+    let is_here =
+        |own: &&Record| own.process.is_under_way() && own.process.is_running() == Some(true);
+    let running: Vec<_> = run.records.iter().filter(is_here).collect();
+    ensure!(
+        !running.is_empty(),
+        "no process of {:?} is running on this machine; gpumem report shows what was found while it ran",
+        run.path
+    );
+    Ok(running)
+}
+
 /// Why a process does not search, as far as its record says.
-fn refusal(record: &Record) -> Option<String> {
+pub fn refusal(record: &Record) -> Option<String> {
     let is_python = record.coverage.python.is_some();
     (!is_python)
         .then(|| "it runs no Python".into())
@@ -101,7 +116,7 @@ fn reply(process: &Process, file: &Path, number: u64, deadline: Instant) -> Resu
     }
 }
 
-fn has_service_thread(pid: u32) -> bool {
+pub fn has_service_thread(pid: u32) -> bool {
     let threads = store::list(Path::new(&format!("/proc/{pid}/task")));
     threads.iter().any(|thread| fs::read(thread.join("comm")).is_ok_and(|name| name == b"gpumem\n"))
 }

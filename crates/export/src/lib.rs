@@ -5,6 +5,8 @@
 
 mod folded;
 mod html;
+mod junit;
+mod markdown;
 mod metrics;
 mod perfetto;
 mod pprof;
@@ -12,6 +14,8 @@ mod table;
 
 pub use folded::folded;
 pub use html::html;
+pub use junit::junit;
+pub use markdown::markdown;
 pub use metrics::prometheus;
 pub use perfetto::perfetto;
 pub use pprof::pprof;

@@ -11,7 +11,7 @@ pub mod label;
 mod model;
 mod plan;
 mod prune;
-mod question;
+pub mod question;
 mod rank;
 mod size;
 mod stack;

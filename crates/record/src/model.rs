@@ -208,6 +208,9 @@ pub struct Names {
     /// The functions at each address that was looked up, innermost inlined call first.
     pub symbols: BTreeMap<NativeFrame, Vec<Symbol>>,
     pub source_lines: BTreeMap<(crate::FilePath, u32), Option<String>>,
+    /// For the number of a notebook's cell, those under which the same code ran before.
+    #[serde(default)]
+    pub repeated_cells: BTreeMap<u32, Vec<u32>>,
 }
 
 impl Process {

@@ -75,8 +75,7 @@ fn is_done_with(file: &Path) -> bool {
         let process = store::read_outline(file).ok()?.process;
         Some(process.has_ended || process.is_running() != Some(true))
     };
-    file.extension()
-        .is_some_and(|ending| ending == PARTIAL_EXTENSION || ending == question::EXTENSION)
+    file.extension().is_some_and(|ending| ending == PARTIAL_EXTENSION || question::owns(ending))
         || store::is_record(file) && is_over() == Some(true)
 }
 
@@ -110,6 +109,7 @@ mod tests {
                 "add" => fs::write(run.join("notes.txt"), "mine").unwrap(),
                 "jun" => fs::write(file, "not a record").unwrap(),
                 "cut" => fs::write(file.with_extension(PARTIAL_EXTENSION), "GPU").unwrap(),
+                "old" => question::save(&question::mark_file(&file, "warm"), &record).unwrap(),
                 _ => {}
             }
             File::open(run)

@@ -27,16 +27,60 @@ pub enum Judgement {
     Unknown(String),
 }
 
-impl Report<'_> {
-    pub fn check(&self, thresholds: Thresholds) -> Judgement {
-        let mut reasons = Vec::new();
-        let is_inconclusive = self.verdict == Verdict::Inconclusive;
-        let headline = self.headline().trim_start_matches("gpumem: ").to_owned();
-        if self.verdict <= Verdict::Leaked || is_inconclusive && thresholds.fails_if_inconclusive {
-            reasons.push(headline.clone());
+/// One condition that a run is held to.
+pub struct Case {
+    /// It is the same from run to run, so that a CI server can keep its history.
+    pub name: String,
+    pub judgement: Judgement,
+}
+
+impl Judgement {
+    /// A failure counts for more than a doubt.
+    pub fn of_all(cases: &[Case]) -> Self {
+        let (mut reasons, mut doubt) = (Vec::new(), None);
+        for case in cases {
+            match &case.judgement {
+                Self::Passes => {}
+                Self::Fails(own) => reasons.extend(own.iter().cloned()),
+                Self::Unknown(own) => _ = doubt.get_or_insert(own),
+            }
         }
+        match reasons.is_empty() {
+            true => doubt.cloned().map_or(Self::Passes, Self::Unknown),
+            false => Self::Fails(reasons),
+        }
+    }
+
+    /// It passes if there is no reason to fail and no doubt.
+    fn new(reason: Option<String>, doubt: Option<&str>) -> Self {
+        match (reason, doubt) {
+            (Some(reason), _) => Self::Fails(vec![reason]),
+            (None, Some(doubt)) => Self::Unknown(doubt.into()),
+            (None, None) => Self::Passes,
+        }
+    }
+}
+
+impl Report<'_> {
+    pub fn check(&self, thresholds: Thresholds) -> Vec<Case> {
         let ranks = self.ranks.iter().map(|member| member.records[0]);
         let firsts: Vec<_> = self.records.first().copied().into_iter().chain(ranks).collect();
+        // No condition passes on a part of the run.
+        let gap = match () {
+            _ if self.is_partial => Some("some of the run's records cannot be read"),
+            _ if self.missing_ranks > 0 => Some("some of the job's ranks left no record"),
+            _ if firsts.iter().any(|record| !record.process.has_ended) => {
+                Some("the process has not exited")
+            }
+            _ => None,
+        };
+        let is_inconclusive = self.verdict == Verdict::Inconclusive;
+        let headline = self.headline().trim_start_matches("gpumem: ").to_owned();
+        let fails =
+            self.verdict <= Verdict::Leaked || is_inconclusive && thresholds.fails_if_inconclusive;
+        let doubt = gap.or(is_inconclusive.then(|| headline.trim_start_matches("INCONCLUSIVE  ")));
+        let judgement = Judgement::new(fails.then(|| headline.clone()), doubt);
+        let mut cases = vec![Case { name: "verdict".into(), judgement }];
         let crash = firsts.iter().find_map(|record| match doubt::failed_status(record) {
             Some(status) => Some(format!("the process exited with status {status}")),
             None => Some(format!(
@@ -44,7 +88,9 @@ impl Report<'_> {
                 termination::phrase(Some(record.process.termination?))
             )),
         });
-        reasons.extend(crash.filter(|_| thresholds.fails_if_crashed));
+        if thresholds.fails_if_crashed {
+            cases.push(Case { name: "exit status".into(), judgement: Judgement::new(crash, gap) });
+        }
         let rows = self.rows();
         let mut growths = BTreeMap::<_, u64>::new();
         for row in &rows {
@@ -66,28 +112,18 @@ impl Report<'_> {
                 ("peak", peak_bytes, thresholds.peak_bytes, of_peak),
             ];
             for (name, bytes, most_bytes, figure) in figures {
-                reasons.extend(most_bytes.filter(|&most| bytes > most).map(|most| {
+                let Some(most) = most_bytes else { continue };
+                let place = words::in_space(space);
+                let reason = (bytes > most).then(|| {
                     let (bytes, most) = (size(bytes as f64), size(most as f64));
-                    let (place, lines) = (words::in_space(space), top_lines(&rows, space, figure));
+                    let lines = top_lines(&rows, space, figure);
                     format!("the {name} {place} is {bytes}, over --max-{name} {most}{lines}")
-                }));
+                });
+                let judgement = Judgement::new(reason, gap);
+                cases.push(Case { name: format!("{name} {place}"), judgement });
             }
         }
-        let is_cut_short = firsts.iter().any(|record| !record.process.has_ended);
-        match () {
-            _ if !reasons.is_empty() => Judgement::Fails(reasons),
-            _ if self.is_partial => {
-                Judgement::Unknown("some of the run's records cannot be read".into())
-            }
-            _ if self.missing_ranks > 0 => {
-                Judgement::Unknown("some of the job's ranks left no record".into())
-            }
-            _ if is_cut_short => Judgement::Unknown("the process has not exited".into()),
-            _ if is_inconclusive => {
-                Judgement::Unknown(headline.trim_start_matches("INCONCLUSIVE  ").into())
-            }
-            _ => Judgement::Passes,
-        }
+        cases
     }
 }
 

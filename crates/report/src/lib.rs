@@ -1,6 +1,7 @@
 //! From records to a verdict. The exit report and `gpumem report` share this one analysis.
 
 mod blame;
+mod cells;
 mod check;
 mod cure;
 mod diff;
@@ -16,6 +17,7 @@ mod holders;
 mod json;
 mod leak;
 mod lines;
+mod live;
 mod load;
 mod locks;
 mod names;
@@ -50,7 +52,8 @@ use std::collections::BTreeMap;
 use gpumem_record::store::Run;
 use gpumem_record::{Bound, Gauge, Record, Space};
 
-pub use check::{Judgement, Thresholds};
+pub use cells::name_own_cells;
+pub use check::{Case, Judgement, Thresholds};
 pub use diff::Diff;
 use doubt::Doubt;
 pub use file::write_report;
@@ -59,6 +62,7 @@ use finding::Finding;
 pub use finding::Verdict;
 pub use holders::{Suspect, suspects};
 pub use lines::{Figures, Line, Row};
+pub use live::{Live, heaviest_lines};
 pub use load::{load, load_descendants};
 pub use names::{resolve_every_frame, resolve_names, resolve_unfinished};
 use processes::Joint;

@@ -19,7 +19,7 @@ const MAX_SOURCE_BYTES: u64 = 16 << 20;
 /// Besides those of findings, this many of the lines that held the most keep their text.
 const MAX_TABLE_LINES: usize = 100;
 const MAX_NAMED_SITES: usize = 8;
-const MAX_LINE_CHARS: usize = 400;
+pub(crate) const MAX_LINE_CHARS: usize = 400;
 /// A callsite with a Python line is placed in a pipeline only if it held this much.
 const WEIGHTY_BYTES: u64 = 1 << 20;
 

@@ -117,6 +117,7 @@ pub fn set_role(record: &mut Record, role: &Role) {
 /// The part of [`complete`] that a verdict depends on.
 pub fn add_surroundings(inside: &ReentrancyGuard, record: &mut Record, config: &Config) {
     record.suppressions = config.suppressions.clone();
+    gpumem_report::name_own_cells(record);
     for (&space, usage) in &mut record.spaces {
         usage.limit = device_limit::state(inside, space).or(usage.limit);
         usage.pool = pool::state(space);

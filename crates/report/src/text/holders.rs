@@ -24,7 +24,7 @@ pub(super) fn lines(finding: &Finding) -> Vec<String> {
         .map_or_else(Vec::new, |holding| of(holding, finding.site(), MAX_PATHS))
 }
 
-fn of(holding: Holding, site: Option<&Site>, most_paths: usize) -> Vec<String> {
+pub(super) fn of(holding: Holding, site: Option<&Site>, most_paths: usize) -> Vec<String> {
     let (holders, mut lines) = (&holding.search.holders, Vec::new());
     let amount = |bytes| match holding.search.occasion {
         Occasion::Growth => format!("{:.0}%", 100.0 * holding.share(bytes)),

@@ -3,6 +3,7 @@
 mod advice;
 mod headline;
 mod holders;
+mod live;
 mod pace;
 mod paragraph;
 mod ranks;

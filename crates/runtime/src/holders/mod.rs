@@ -1,12 +1,14 @@
 //! When the service thread searches for holders, and when the program waits for it.
 
 mod search;
+mod snapshot;
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use gpumem_holders::Reach;
+use gpumem_record::question::Wanted;
 use gpumem_record::{Occasion, Question, Space};
 use gpumem_report::Suspect;
 use gpumem_sys::thread::ReentrancyGuard;
@@ -108,7 +110,11 @@ impl Holders {
             {
                 tracker::with(inside, |tracker| tracker.store_watches.arm(&Reader(snoop)));
             }
-            let number = Question::take(&checkpoint::record_file()?)?;
+            let file = checkpoint::record_file()?;
+            let (number, wanted) = Question::take(&file)?;
+            if wanted == Wanted::Snapshot {
+                return snapshot::reply(&searcher(SEARCH_TIME), &file, number);
+            }
             let spaces = tracker::with(inside, |tracker| used_spaces(tracker))?;
             searcher(SEARCH_TIME).search_spaces(&spaces, Occasion::Question(number));
             checkpoint::save_soon();

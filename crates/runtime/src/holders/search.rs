@@ -143,7 +143,7 @@ impl Searcher<'_> {
     }
 
     /// There is one group for each of `spaces`. Also returns whether the search was partial.
-    fn search(
+    pub fn search(
         &self,
         spaces: &[Space],
         occasion: Occasion,
