@@ -4,6 +4,16 @@ use std::fs;
 
 use crate::support::{Job, Outcome, built, gpumem, python_with, source};
 
+/// It is not forked, and is sent code that was compiled in the kernel, as joblib's workers are.
+const WORKER: &str = "import marshal, subprocess, sys
+code = compile('\\n\\nkept = bytes(20 << 20)', sys._getframe().f_code.co_filename, 'exec')
+script = 'import marshal, sys; exec(marshal.load(sys.stdin.buffer)); print(flush=True); input()'
+worker = subprocess.Popen([sys.executable, '-c', script], stdin=-1, stdout=-1, bufsize=0)
+worker.stdin.write(marshal.dumps(code)); worker.stdout.readline()
+import glob, time
+while not glob.glob(f'gpumem-runs/*/{worker.pid}-*.gpumem'): time.sleep(0.05)
+%gpumem";
+
 /// Python, with the extension and the command where it can find them.
 fn python() -> Job {
     let path = format!("{}:{}", built("").display(), std::env::var("PATH").unwrap());
@@ -49,6 +59,7 @@ fn a_notebook_shows_what_each_cell_holds_and_keeps() {
         "%%gpumem\n%%capture\nf = bytes(40 << 20)\nf = f + f",
         "%gpumem diff absent\n%gpumem --format html -o report.html",
         "%gpumem undo",
+        WORKER,
     ])
     .arg("kill")
     .run();
@@ -72,6 +83,8 @@ fn a_notebook_shows_what_each_cell_holds_and_keeps() {
     assert_shows(&shown[14], &["+80 MiB In [14]:4 in <module> f = f + f held by f 80 MiB"]);
     assert_shows(&shown[15], &["no mark is called absent"]);
     assert_shows(&shown[16], &["use %gpumem", "raised UsageError"]);
+
+    assert_shows(&shown[17], &["In [17]:3 in <module>", "in process", "held by kept 20 MiB"]);
 
     // The record of a kernel that was killed has the names too.
     for file in [outcome.path("report.html"), outcome.export("csv"), outcome.export("folded")] {

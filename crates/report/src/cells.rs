@@ -41,29 +41,33 @@ struct Cell {
 
 /// Names the cells in a record of this process.
 pub fn name_own_cells(record: &mut Record) {
-    if !record.python_frames.values().any(|frame| is_unnamed_cell(&frame.file)) {
+    let Some(kernel) = record.python_frames.values().find_map(|own| kernel_of(&own.file)) else {
         return;
-    }
+    };
     let is_list = |descriptor: &Path| {
         let target = fs::read_link(descriptor).map(|path| FilePath::from(path.as_path()));
         target.is_ok_and(|path| path.name().starts_with(LIST_PREFIX)) && descriptor.is_file()
     };
-    let list = store::list("/proc/self/fd".as_ref()).into_iter().find(|own| is_list(own));
+    // A worker that was sent a cell's function has no list of its own.
+    let descriptors = |process| store::list(format!("/proc/{process}/fd").as_ref());
+    let list = ["self", kernel].into_iter().flat_map(descriptors).find(|own| is_list(own));
     match list.and_then(|path| File::open(path).ok()) {
         Some(list) => name_cells(record, BufReader::new(list.take(MAX_LIST_BYTES))),
         None => record.coverage.gaps.push(UNNAMED_NOTE.into()),
     }
 }
 
-fn is_unnamed_cell(file: &FilePath) -> bool {
+/// For a cell's file, the name in /proc of the process that compiled it.
+fn kernel_of(file: &FilePath) -> Option<&str> {
     let folder = file.0.rsplit(|&byte| byte == b'/').nth(1).unwrap_or_default();
     let pid = folder.strip_prefix(b"ipykernel_").filter(|own| own.iter().all(u8::is_ascii_digit));
-    pid.is_some() || file.0.starts_with(b"<ipython-input-")
+    let pid = pid.and_then(|own| str::from_utf8(own).ok());
+    pid.or(file.0.starts_with(b"<ipython-input-").then_some("self"))
 }
 
 fn name_cells(record: &mut Record, list: impl BufRead) {
     let mut cells = BTreeMap::<FilePath, Cell>::new();
-    for frame in record.python_frames.values().filter(|own| is_unnamed_cell(&own.file)) {
+    for frame in record.python_frames.values().filter(|own| kernel_of(&own.file).is_some()) {
         cells.entry(frame.file.clone()).or_default().lines.insert(frame.line, None);
     }
     // The last line may be half written.

@@ -12,8 +12,9 @@ use gpumem_record::{Process, Question, Record, format};
 use crate::{output, why};
 
 const POLL: Duration = Duration::from_millis(20);
-/// A process that takes no questions has saved any change within this time.
-const SAVE_PATIENCE: Duration = Duration::from_millis(2500);
+/// A process that takes no questions saves any change within 2 s, and then its service thread ends.
+/// With a device or with trimming the thread stays, so only time shows that nothing has changed.
+const SAVE_PATIENCE: Duration = Duration::from_secs(4);
 /// The service thread makes way for a fork, and is back by then if the program allocates.
 const UNSERVED_PATIENCE: Duration = Duration::from_millis(700);
 
