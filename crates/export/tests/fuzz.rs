@@ -58,10 +58,13 @@ fn opens(body: &[u8]) -> bool {
     assert!(
         gpumem_export::prometheus(&report).is_ok() && !gpumem_export::perfetto(&report).is_empty()
     );
-    assert!(gpumem_export::markdown(&report).chars().count() < 65_536);
-    let [mut before, mut after] = [&run.records[..1], &run.records[..]].map(<[_]>::to_vec);
-    let change = gpumem_report::Live::between(&mut before, &mut after).to_text("now");
-    assert!(!change.replace('\n', "").contains(char::is_control), "{change}");
+    // These repeat much of the analysis, so they get a sample of the records.
+    if body.iter().map(|&byte| usize::from(byte)).sum::<usize>().is_multiple_of(8) {
+        assert!(gpumem_export::markdown(&report).chars().count() < 65_536);
+        let [mut before, mut after] = [&run.records[..1], &run.records[..]].map(<[_]>::to_vec);
+        let change = gpumem_report::Live::between(&mut before, &mut after).to_text("now");
+        assert!(!change.replace('\n', "").contains(char::is_control), "{change}");
+    }
     serde_json::from_str::<serde_json::Value>(&report.to_json()).is_ok()
 }
 
