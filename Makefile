@@ -2,9 +2,10 @@ RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 PREFIX ?= /usr/local
 TRACES ?= ../shared/traces
 TENSORFLOW := .venvs/tf-2.22
+TORCH_AND_JAX := .venvs/torch-jax
 OLDER_TENSORFLOWS := $(patsubst %,.venvs/tf-%/ready,2.3 2.5 2.10 2.11 2.15 2.18)
 
-.PHONY: build install wheel demo test test-matrix test-aarch64 accuracy accuracy-frameworks soak lint bench bench-frameworks bench-batches bench-pool simulator gpu-bundle gpu-check
+.PHONY: build install wheel demo test test-setup test-matrix test-aarch64 accuracy accuracy-frameworks soak lint bench bench-frameworks bench-batches bench-pool simulator gpu-bundle gpu-check
 
 build:
 	cargo build --release --locked
@@ -17,13 +18,20 @@ install: build
 wheel: .venvs/wheel/ready
 	scripts/make-wheel
 
-demo: build $(TENSORFLOW)/ready
+# Installing TensorFlow takes one core, and so does much of a build. A number after -j would bind cargo.
+demo:
+	scripts/install-tools demo
+	$(MAKE) --no-print-directory -j build $(TENSORFLOW)/ready
 	TF_CPP_MIN_LOG_LEVEL=3 $(RELEASE)/gpumem run -- $(TENSORFLOW)/bin/python examples/retracing.py
 
-test: simulator $(TENSORFLOW)/ready .venvs/torch-jax/ready .venvs/readers/ready
+test-setup:
+	scripts/install-tools test
+	$(MAKE) --no-print-directory -j simulator $(TENSORFLOW)/ready $(TORCH_AND_JAX)/ready .venvs/readers/ready $(ALSO)
+
+test: test-setup
 	cargo test --workspace --tests --locked
 
-test-matrix: simulator $(TENSORFLOW)/ready .venvs/torch-jax/ready $(OLDER_TENSORFLOWS)
+test-matrix: simulator $(TENSORFLOW)/ready $(TORCH_AND_JAX)/ready $(OLDER_TENSORFLOWS)
 	cargo test --locked --test e2e -- --ignored --nocapture --skip soak:: --skip injection::
 
 test-aarch64: simulator .venvs/aarch64/ready
@@ -33,9 +41,9 @@ accuracy: simulator .venvs/corpus/ready
 	cargo build --release --locked --workspace
 	$(RELEASE)/gpumem-corpus --python .venvs/corpus/bin/python $(CORPUS_FLAGS)
 
-accuracy-frameworks: simulator .venvs/torch-jax/ready
+accuracy-frameworks: simulator $(TORCH_AND_JAX)/ready
 	cargo build --release --locked --workspace
-	$(RELEASE)/gpumem-corpus --frameworks --python .venvs/torch-jax/bin/python $(CORPUS_FLAGS)
+	$(RELEASE)/gpumem-corpus --frameworks --python $(TORCH_AND_JAX)/bin/python $(CORPUS_FLAGS)
 
 soak: simulator $(TENSORFLOW)/ready .venvs/soak/ready .venvs/glibc/ready
 	FUZZ_ROUNDS=5000 CARGO_PROFILE_DEV_OPT_LEVEL=1 cargo test --locked -p gpumem-export -p gpumem-settings --test fuzz
@@ -57,8 +65,8 @@ bench: simulator .venvs/bench/ready .venvs/readers/ready
 	done
 	cargo bench --locked -p gpumem-stacks --features framehop --bench unwinders
 
-bench-frameworks: simulator .venvs/torch-jax/ready
-	.venvs/torch-jax/bin/python benches/other_frameworks.py $(RELEASE)/libgpumem.so
+bench-frameworks: simulator $(TORCH_AND_JAX)/ready
+	$(TORCH_AND_JAX)/bin/python benches/other_frameworks.py $(RELEASE)/libgpumem.so
 
 bench-batches: simulator .venvs/batches/ready
 	.venvs/batches/bin/python benches/batches.py $(RELEASE) $(ONLY)

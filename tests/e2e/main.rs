@@ -2,6 +2,7 @@
 
 mod attribution;
 mod churn;
+mod ci;
 mod command;
 mod compare;
 mod cuda;
@@ -27,7 +28,9 @@ mod jax;
 mod kill;
 mod live;
 mod manners;
+mod marks;
 mod mirrored;
+mod notebook;
 mod packages;
 mod parts;
 mod peaks;
