@@ -17,7 +17,29 @@ const MAX_NAME_CHARS: usize = 200;
 /// Batches are tried up to this many times the step's own.
 const LARGEST_FACTOR: u64 = 4096;
 
-impl Step<'_> {
+impl<'a> Step<'a> {
+    /// The layer that each buffer is charged to, as in the summary. Only what the passes compute has
+    /// one. Finding a gradient's takes a search, so the smallest of a long step keep their op's.
+    pub fn layers(&self, names: &Names) -> Vec<Option<&'a str>> {
+        let scopes = names.scopes_of(&self.buffers);
+        let named =
+            Vec::from_iter(self.buffers.iter().map(|own| layers::layer_in(own.op_name, &scopes)));
+        let mut sizes = Vec::from_iter(self.buffers.iter().map(|own| Reverse(own.bytes)));
+        sizes.sort_unstable();
+        let floor_bytes = sizes.get(4 * MAX_NAMED_BUFFERS).map_or(0, |own| own.0);
+        let top = peak(self.buffers.iter().map(|own| (own.life.clone(), own.bytes)));
+        let mut searches = 0..4 * MAX_NAMED_BUFFERS;
+        let layer = |(index, own): (usize, &crate::Buffer)| match own.is_computed() {
+            true if own.bytes > floor_bytes
+                || own.life.contains(&top.moment) && searches.next().is_some() =>
+            {
+                layers::owner(index, &self.buffers, &named)
+            }
+            is_computed => named[index].filter(|_| is_computed),
+        };
+        self.buffers.iter().enumerate().map(layer).collect()
+    }
+
     pub fn summarise(&self, names: &Names) -> Plan {
         let names = &Names { scopes: &names.scopes_of(&self.buffers), ..*names };
         let top = peak(self.buffers.iter().map(|own| (own.life.clone(), own.bytes)));

@@ -1,25 +1,44 @@
-//! One page that needs no network. The verdict and findings are plain HTML, and page.js builds the
-//! rest from JSON. The program's text reaches the page only escaped, or as a text node.
+//! One page that needs no network. What it says is plain HTML, which reads without scripts, and
+//! script/ draws the charts from JSON. The program's text reaches the page only escaped, or as a
+//! text node.
 
-mod chart;
+mod data;
+mod findings;
 mod flame;
+mod spaces;
 mod step;
 
-use gpumem_report::view::{FailureMap, Metric};
-use gpumem_report::{Report, Row, inert, space_name};
-use serde_json::{Value, json};
-
-/// These bound the page, so that the largest record opens as fast as a small one.
-const MAX_FINDINGS: usize = 50;
-const MAX_TIMELINES: usize = 12;
-const MAX_ROWS: usize = 5000;
+use gpumem_report::{Report, Verdict, inert, size};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
+const STYLE: &str = concat!(
+    include_str!("style/page.css"),
+    include_str!("style/findings.css"),
+    include_str!("style/charts.css"),
+);
+const SCRIPT: &str = concat!(
+    "\"use strict\";\n",
+    include_str!("script/elements.js"),
+    include_str!("script/figures.js"),
+    include_str!("script/zoom.js"),
+    include_str!("script/plot.js"),
+    include_str!("script/chart.js"),
+    include_str!("script/timeline.js"),
+    include_str!("script/step.js"),
+    include_str!("script/holes.js"),
+    include_str!("script/stacks.js"),
+    include_str!("script/flame.js"),
+    include_str!("script/lines.js"),
+    include_str!("script/main.js"),
+);
 
 pub fn html(report: &Report) -> String {
     let (name, verdict) = (report.process().map_or("", |own| &own.name), report.verdict.name());
+    let (lines, prose) = (report.line_figures(), report.to_prose());
+    let headline = prose.headline.trim_start_matches("gpumem: ");
+    let (word, reason) = headline.split_once("  ").unwrap_or((headline, ""));
     // No `<` is left that could end the script's element.
-    let data = data(report).to_string().replace('<', "\\u003c");
+    let data = data::all(report, &lines).to_string().replace('<', "\\u003c");
     format!(
         r#"<!doctype html>
 <html lang="en">
@@ -27,93 +46,108 @@ pub fn html(report: &Report) -> String {
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="{POLICY}">
 <title>gpumem: {name} is {verdict}</title>
-<style>{style}</style>
+<style>{STYLE}</style>
 <body class="{verdict}">
-{summary}
+<header><b>gpumem</b><span>{about}</span><nav aria-label="Sections"></nav></header>
+<main>
+<section id="verdict">
+<h1><b>{word}</b> <span>{reason}</span></h1>
+<p class="lead">{meaning}</p>
+{ranks}{findings}
+</section>
+<noscript><p>The charts and the table of lines need JavaScript.</p></noscript>
+<section id="timeline" data-name="Timeline" hidden><h2>Memory over time, by line</h2></section>
 {steps}
-{sections}
+<section id="holes" data-name="Holes" hidden><h2>Blocks and holes at the failure</h2></section>
+{spaces}
+<section id="stacks" data-name="Stacks" hidden><h2>Stacks</h2></section>
+<section id="lines" data-name="Lines" hidden><h2>Every line</h2></section>
+{notes}
+</main>
 <script id="data" type="application/json">{data}</script>
-<script>{script}</script>
+<script>{SCRIPT}</script>
 </html>
 "#,
         name = text(name),
-        style = include_str!("page.css"),
-        summary = summary(report),
-        steps =
-            String::from_iter(report.step_figures().iter().take(MAX_TIMELINES).map(step::section)),
-        sections = include_str!("sections.html"),
-        script = include_str!("page.js"),
+        about = about(report),
+        word = text(word),
+        reason = text(&sentence(reason)),
+        meaning = meaning(report.verdict),
+        ranks = spaces::ranks(report, &prose.ranks),
+        findings = findings::all(report, &lines),
+        steps = step::section(report),
+        spaces = spaces::section(report),
+        notes = notes(&prose.notes),
     )
 }
 
+/// The program's text, made fit for an element or a quoted attribute.
 fn text(foreign: &str) -> String {
-    html_escape::encode_text(&inert(foreign)).into_owned()
+    html_escape::encode_double_quoted_attribute(&inert(foreign)).into_owned()
 }
 
-fn summary(report: &Report) -> String {
-    let prose = report.to_prose();
-    let block = |lines: &[String]| {
-        format!(
-            "<pre>{}</pre>",
-            Vec::from_iter(lines.iter().map(|line| text(line.trim_end()))).join("\n")
-        )
+fn bytes(bytes: u64) -> String {
+    size(bytes as f64)
+}
+
+/// The report's phrases start in lower case, as its own name always does.
+fn sentence(phrase: &str) -> String {
+    let mut letters = phrase.chars();
+    match letters.next().filter(|_| !phrase.starts_with("gpumem")) {
+        Some(first) => first.to_uppercase().chain(letters).collect(),
+        None => phrase.into(),
+    }
+}
+
+/// `cells` are HTML. Each names its column, for a screen too narrow for the headings.
+fn table(class: &str, headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let row = |cells: Vec<String>| {
+        let cell = |(name, cell)| format!(r#"<td data-name="{name}">{cell}</td>"#);
+        format!("<tr>{}</tr>", String::from_iter(headings.iter().zip(cells).map(cell)))
     };
-    let headline = prose.headline.trim_start_matches("gpumem: ");
-    let (verdict, reason) = headline.split_once("  ").unwrap_or((headline, ""));
-    let mut parts = vec![format!("<h1><b>{}</b> {}</h1>", text(verdict), text(reason))];
-    parts.extend((!prose.ranks.is_empty()).then(|| block(&prose.ranks)));
-    parts.extend(prose.findings.iter().take(MAX_FINDINGS).map(|lines| {
-        format!("<article><h3>{}</h3>{}</article>", text(&lines[0]), block(&lines[1..]))
-    }));
-    parts.extend(prose.tables.iter().map(|lines| block(lines)));
-    let hidden = prose.findings.len().saturating_sub(MAX_FINDINGS);
-    let more = (hidden > 0).then(|| format!("The JSON report has {hidden} more findings."));
-    let notes = Vec::from_iter(prose.notes.iter().chain(&more).map(|note| text(note)));
-    parts.push(format!("<p>{}</p>", notes.join(" ")));
-    parts.join("\n")
+    let body = String::from_iter(rows.map(row));
+    let head = String::from_iter(headings.iter().map(|own| format!("<th>{own}</th>")));
+    match body.is_empty() {
+        true => body,
+        false => format!(r#"<table class="rows {class}"><thead><tr>{head}<tbody>{body}</table>"#),
+    }
 }
 
-fn data(report: &Report) -> Value {
-    let (timelines, stacks, rows) = (report.timelines(), report.stacks(), report.rows());
-    let is_shared = timelines.iter().any(|own| Some(own.process) != report.process());
-    let charts = timelines.iter().take(MAX_TIMELINES).map(|own| {
-        let title = if is_shared { own.title() } else { space_name(own.space) };
-        json!({ "title": title, "chart": chart::draw(own) })
+fn about(report: &Report) -> String {
+    let Some(process) = report.process() else { return String::new() };
+    let seconds = process.elapsed_ns as f64 / 1e9;
+    let state = if report.is_running() { " so far" } else { "" };
+    let steps = report.step_count().map(|count| match count {
+        1 => "1 step".into(),
+        _ => format!("{count} steps"),
     });
-    json!({
-        "timelines": Value::from_iter(charts),
-        "timelineCount": timelines.len(),
-        "growth": flame::graph(&stacks, Metric::Growth),
-        "peak": flame::graph(&stacks, Metric::Peak),
-        "rows": Value::from_iter(rows.iter().take(MAX_ROWS).map(|own| row(own, report.has_ranks()))),
-        "rowCount": rows.len(),
-        "maps": Value::from_iter(report.failure_maps().iter().map(map)),
-    })
+    let time = if seconds < 120.0 { format!("{seconds:.1} s") } else { gpumem_report::duration(seconds) };
+    let facts = [Some(process.name.clone()), Some(time + state), steps];
+    text(&Vec::from_iter(facts.into_iter().flatten()).join(" · "))
 }
 
-fn row(row: &Row, has_ranks: bool) -> Value {
-    let rank = row.rank.filter(|_| has_ranks).map(|rank| format!(", rank {rank}"));
-    let mark = if row.is_inferred { " (inferred)" } else { "" };
-    json!({
-        "growth": row.figures.growth_bytes,
-        "peak": row.figures.peak_bytes,
-        "live": row.figures.live_bytes,
-        "estimated": row.is_estimate,
-        "space": space_name(row.line.space) + &rank.unwrap_or_default(),
-        "line": inert(&row.line.name()) + mark,
-        "path": inert(row.path.as_deref().unwrap_or_default()),
-        "source": inert(row.source.unwrap_or_default()),
-        "op": inert(row.op.unwrap_or_default()),
-    })
+fn meaning(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::OutOfMemory => "The job needed more memory than it could get.",
+        Verdict::Growing => {
+            "The job keeps more memory as it repeats its work, so a long enough run will run out."
+        }
+        Verdict::Leaked => "These blocks were still allocated when the program ended.",
+        Verdict::Retained => {
+            "The program freed this memory, but its allocator has not given it back, so it still counts."
+        }
+        Verdict::Spike => {
+            "The memory was given back, but the job needs room for its peak and not only for its usual level."
+        }
+        Verdict::Steady => "Nothing in this run calls for a change.",
+        Verdict::Inconclusive => "This run does not show whether memory would keep growing.",
+    }
 }
 
-fn map(map: &FailureMap) -> Value {
-    let stretches = map.stretches.iter().map(|(own, line)| {
-        json!({ "bytes": own.bytes, "free": own.free_bytes, "startsSlab": own.starts_slab, "line": line.as_deref().map(inert) })
-    });
-    json!({
-        "title": format!("{} {}", space_name(map.space), if map.is_pool { "pool" } else { "slabs" }),
-        "request": map.request_bytes,
-        "stretches": Value::from_iter(stretches),
-    })
+fn notes(notes: &[String]) -> String {
+    let items = String::from_iter(notes.iter().map(|own| format!("<li>{}</li>", text(own))));
+    match items.is_empty() {
+        true => items,
+        false => format!(r#"<section id="notes"><h2>Notes</h2><ul>{items}</ul></section>"#),
+    }
 }

@@ -1,51 +1,57 @@
-//! A step's peak: a bar of its categories, and tables of its layers and of what would lower it.
+//! A step's peak: its categories, its layers and what would lower it.
 
 use gpumem_report::view::StepFigures;
-use gpumem_report::{size, space_name};
+use gpumem_report::{Report, space_name};
 
-use super::text;
+use super::{bytes, spaces, table, text};
 
-/// In the order of the categories. They are Okabe and Ito's, which the colour-blind can tell apart.
-const COLOURS: [&str; 7] =
-    ["#0072b2", "#56b4e9", "#d55e00", "#e69f00", "#009e73", "#cc79a7", "#999"];
+const MAX_STEPS: usize = 12;
 
-pub fn section(step: &StepFigures) -> String {
-    let bytes = |own: u64| size(own as f64);
-    let (mut keys, mut bar) = (String::new(), String::new());
-    for (&(category, own), colour) in step.categories.iter().zip(COLOURS).filter(|own| own.0.1 > 0)
-    {
-        let name = format!("{} {}", category.name(), bytes(own));
-        keys += &format!(r#"<span class="key"><i style="background:{colour}"></i>{name}</span> "#);
-        bar += &format!(r#"<div style="flex:{own};background:{colour}" title="{name}"></div>"#);
+pub fn section(report: &Report) -> String {
+    let steps = String::from_iter(report.step_figures().iter().take(MAX_STEPS).map(step));
+    match steps.is_empty() {
+        true => steps,
+        false => format!(r#"<section id="step" data-name="Step"><h2>Inside one step</h2>{steps}</section>"#),
     }
-    let layers = step.layers.iter().map(|own| {
-        let place = own.place.as_ref().map(|(file, line)| format!("{file}:{line}"));
-        let [place, tensor] = [place, own.tensor.clone()].map(Option::unwrap_or_default);
-        vec![bytes(own.bytes), own.name.into(), place, tensor, own.op.into()]
-    });
-    let savings = step.savings.iter().map(|own| {
-        vec![bytes(own.bytes), own.layer.unwrap_or_default().into(), own.advice.clone()]
-    });
-    format!(
-        r#"<section class="step"><h2>A step's peak on {}: {}{}</h2><p>{keys}</p><div class="bar">{bar}</div>{}{}</section>"#,
-        space_name(step.space),
-        if step.is_lower_bound { "at least " } else { "" },
-        bytes(step.bytes),
-        table(&["at the peak", "layer", "line", "largest tensor", "its op"], layers.collect()),
-        table(&["would save", "layer", "change"], savings.collect()),
-    )
 }
 
-fn table(headings: &[&str], rows: Vec<Vec<String>>) -> String {
-    if rows.is_empty() {
-        return String::new();
-    }
-    let head = String::from_iter(headings.iter().map(|own| format!("<th>{own}</th>")));
-    let row = |cells: &Vec<String>| {
-        format!(
-            "<tr>{}</tr>",
-            String::from_iter(cells.iter().map(|own| format!("<td>{}</td>", text(own))))
-        )
+fn step(step: &StepFigures) -> String {
+    let categories = step.categories.iter().filter(|own| own.1 > 0);
+    let categories =
+        Vec::from_iter(categories.map(|&(own, bytes)| (own.name(), bytes, own.name().into())));
+    let code = |own: &str| if own.is_empty() { String::new() } else { format!("<code>{}</code>", text(own)) };
+    let layers = step.layers.iter().map(|own| {
+        let place = own.place.as_ref().map(|(file, line)| {
+            format!("{}:{line}", file.rsplit('/').next().unwrap_or_default())
+        });
+        let [place, tensor] = [place, own.tensor.clone()].map(Option::unwrap_or_default);
+        vec![text(own.name), bytes(own.bytes), code(&place), code(&tensor), code(own.op)]
+    });
+    let savings = step.savings.iter().map(|own| {
+        vec![text(&own.advice), bytes(own.bytes), text(own.layer.unwrap_or_default())]
+    });
+    let batch = match step.batches {
+        [Some(size), Some(largest), pooled] => {
+            let pooled = pooled.filter(|&own| own > largest);
+            let pooled = pooled.map(|own| format!(", or {own} with GPUMEM_POOL=on"));
+            let pooled = pooled.unwrap_or_default();
+            format!("The batch was {size}. The largest that should fit here is {largest}{pooled}. ")
+        }
+        [Some(size), ..] => format!("The batch was {size}. "),
+        _ => String::new(),
     };
-    format!("<table><tr>{head}</tr>{}</table>", String::from_iter(rows.iter().map(row)))
+    let source = match step.is_compiled {
+        true => "The step was compiled into one block, so these figures are from the compiler's plan, of which the record keeps only the peak.",
+        false if step.is_lower_bound => "The step stopped at the refusal, so it may have needed more.",
+        false => "This is the step with the highest peak.",
+    };
+    format!(
+        r#"<div class="step" data-space="{space}"><h3>A step needs {least}{need} on {space}</h3><p>{batch}{source}</p>{bar}<div class="tensors"></div>{layers}{savings}</div>"#,
+        space = space_name(step.space),
+        least = if step.is_lower_bound { "at least " } else { "" },
+        need = bytes(step.bytes),
+        bar = spaces::bar(&categories),
+        layers = table("", &["Layer", "At the step's peak", "Line", "Largest tensor", "Its op"], layers),
+        savings = table("", &["Change", "Would save about", "Layer"], savings),
+    )
 }

@@ -11,7 +11,7 @@ pub(crate) use batch::Batch;
 pub(crate) use devices::Imbalance;
 use gpumem_record::{Category, Gauge, Kind, LayerPeak, Plan, Record, Space, StepTrace};
 pub(crate) use savings::Saving;
-use traced::Traced;
+pub(crate) use traced::Traced;
 
 use crate::blame::Frame;
 use crate::failure::Shortage;
@@ -170,7 +170,7 @@ impl<'a> StepPeak<'a> {
     }
 }
 
-fn trace_of(record: &Record, space: Space, refused_ns: Option<u64>) -> Option<&StepTrace> {
+pub(crate) fn trace_of(record: &Record, space: Space, refused_ns: Option<u64>) -> Option<&StepTrace> {
     let mut traces = record.step_traces.iter();
     traces.find(|own| Space::Device(own.device) == space && own.refused_ns == refused_ns)
 }

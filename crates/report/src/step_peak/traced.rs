@@ -118,6 +118,16 @@ impl<'a> Traced<'a> {
     }
 
     pub fn summarise(&self, subject: &Subject) -> Plan {
+        with_names(subject, |names| self.step.summarise(names))
+    }
+
+    /// The layer of each tensor.
+    pub fn layers(&self, subject: &Subject) -> Vec<Option<&'a str>> {
+        with_names(subject, |names| self.step.layers(names))
+    }
+}
+
+fn with_names<T>(subject: &Subject, read: impl FnOnce(&Names) -> T) -> T {
         let defined = subject.sites.iter().filter_map(|site| {
             Some((
                 site.op()?,
@@ -126,8 +136,7 @@ impl<'a> Traced<'a> {
         });
         let lines = BTreeMap::from_iter(defined);
         let definition = &|op: &str| lines.get(op).copied();
-        self.step.summarise(&Names { scopes: &subject.record.scopes, definition })
-    }
+        read(&Names { scopes: &subject.record.scopes, definition })
 }
 
 /// Whether an op of a graph brings a tensor from another device.

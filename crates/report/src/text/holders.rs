@@ -13,18 +13,19 @@ use crate::words::{self, count, number, size};
 
 const MAX_PATHS: usize = 3;
 const NAME_COLUMNS: usize = 30;
-const PATH_COLUMNS: usize = COLUMNS - 16;
+/// What a line needs beside its path.
+const LEAD_COLUMNS: usize = 16;
 
 /// The lines for a finding's paragraph.
-pub(super) fn lines(finding: &Finding) -> Vec<String> {
+pub(super) fn lines(finding: &Finding, columns: usize) -> Vec<String> {
     // That native code holds a step's activations is no news.
     let has_layers = finding.step_peak().is_some_and(|step| step.top_layer().is_some());
     Holding::of(finding)
         .filter(|own| !has_layers || !own.search.holders.paths.is_empty())
-        .map_or_else(Vec::new, |holding| of(holding, finding.site(), MAX_PATHS))
+        .map_or_else(Vec::new, |holding| of(holding, finding.site(), MAX_PATHS, columns))
 }
 
-fn of(holding: Holding, site: Option<&Site>, most_paths: usize) -> Vec<String> {
+fn of(holding: Holding, site: Option<&Site>, most_paths: usize, columns: usize) -> Vec<String> {
     let (holders, mut lines) = (&holding.search.holders, Vec::new());
     let amount = |bytes| match holding.search.occasion {
         Occasion::Growth => format!("{:.0}%", 100.0 * holding.share(bytes)),
@@ -32,12 +33,12 @@ fn of(holding: Holding, site: Option<&Site>, most_paths: usize) -> Vec<String> {
     };
     for (index, path) in holders.paths.iter().enumerate().take(most_paths) {
         let lead = if path.same_bytes_as.is_some() { "and also by" } else { "held by" };
-        let (name, detail) = (format!("{lead} {}", fitted(path)), detail(holding, path));
+        let (name, detail) = (format!("{lead} {}", fitted(path, columns)), detail(holding, path));
         let detail = format!("{}, {detail}", amount(path.bytes));
-        match INDENT.len() + name.chars().count() + 2 + detail.chars().count() <= COLUMNS {
+        match INDENT.len() + name.chars().count() + 2 + detail.chars().count() <= columns {
             true => lines.push(format!("{name}  {detail}")),
             false => {
-                let detail = words::wrap(&detail, COLUMNS - 2 * INDENT.len());
+                let detail = words::wrap(&detail, columns - 2 * INDENT.len());
                 lines.push(name);
                 lines.extend(detail.into_iter().map(|line| format!("{INDENT}{line}")));
             }
@@ -91,8 +92,8 @@ pub(crate) fn native_code<'a>(site: &Site<'a>) -> Option<Frame<'a>> {
 }
 
 /// The end of a path says the most.
-fn fitted(path: &HeldBy) -> String {
-    words::fit_end(&words::inert(&path.path), PATH_COLUMNS)
+fn fitted(path: &HeldBy, columns: usize) -> String {
+    words::fit_end(&words::inert(&path.path), columns - LEAD_COLUMNS)
 }
 
 /// Such as `a list of 412 when last seen, from main, filled at train.py:19`.
@@ -144,7 +145,7 @@ fn detail(holding: Holding, path: &HeldBy) -> String {
 impl Report<'_> {
     /// What holds the memory of the top finding.
     pub fn holder_lines(&self) -> Vec<String> {
-        self.findings.first().map_or_else(Vec::new, lines)
+        self.findings.first().map_or_else(Vec::new, |top| lines(top, COLUMNS))
     }
 }
 
@@ -162,7 +163,7 @@ pub fn answer(record: &Record, question: u64) -> Option<String> {
             "{} (process {}) has {bytes} {space}, apart from imports",
             process.name, process.pid
         ));
-        let mut found = of(Holding::of_search(record, search), None, usize::MAX);
+        let mut found = of(Holding::of_search(record, search), None, usize::MAX, COLUMNS);
         found.extend(found.is_empty().then(|| "no one object holds much of it".into()));
         lines.extend(found.into_iter().map(|line| format!("{INDENT}{line}")));
     }

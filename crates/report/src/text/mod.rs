@@ -8,6 +8,7 @@ mod paragraph;
 mod ranks;
 mod step;
 mod table;
+mod unwrapped;
 mod warning;
 
 use std::path::Path;
@@ -18,6 +19,7 @@ pub use holders::answer;
 pub(crate) use holders::native_code;
 pub(crate) use ranks::clause;
 pub(crate) use step::tensor_of;
+pub use unwrapped::{HolderWords, Wording};
 
 use crate::doubt::Doubt;
 use crate::words::{self, count};

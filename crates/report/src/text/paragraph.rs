@@ -19,7 +19,8 @@ const OP_COLUMNS: usize = 36;
 const TYPICAL_PART: u64 = 5;
 const MAX_HOLDERS: usize = 3;
 
-pub(super) fn lines(rank: usize, finding: &Finding) -> Vec<String> {
+/// The blamed line, and then what is known of it. `columns` is where long sentences wrap.
+pub(super) fn facts(rank: usize, finding: &Finding, columns: usize) -> Vec<String> {
     let mut body = Vec::new();
     match finding.site() {
         Some(site) => {
@@ -37,7 +38,7 @@ pub(super) fn lines(rank: usize, finding: &Finding) -> Vec<String> {
         None => body.push("no allocation call is to blame".into()),
     }
     match &finding.detail {
-        Detail::Shortage(shortage) => body.extend(failure(finding, shortage)),
+        Detail::Shortage(shortage) => body.extend(failure(finding, shortage, columns)),
         Detail::Retained { .. } => {
             body.extend(finding.shares.iter().skip(1).map(|share| holder("also ~", share, false)))
         }
@@ -46,7 +47,12 @@ pub(super) fn lines(rank: usize, finding: &Finding) -> Vec<String> {
         }
         _ => {}
     }
-    body.extend(holders::lines(finding));
+    body
+}
+
+pub(super) fn lines(rank: usize, finding: &Finding) -> Vec<String> {
+    let mut body = facts(rank, finding, super::COLUMNS);
+    body.extend(holders::lines(finding, super::COLUMNS));
     if let Some(cure) = cure::of(finding) {
         let advice = format!("advice: {}", advice::sentence(cure));
         body.extend(words::wrap(&advice, super::COLUMNS - INDENT.len()));
@@ -55,7 +61,7 @@ pub(super) fn lines(rank: usize, finding: &Finding) -> Vec<String> {
     head.into_iter().chain(body.into_iter().map(|line| format!("{INDENT}{line}"))).collect()
 }
 
-fn summary(finding: &Finding) -> String {
+pub(super) fn summary(finding: &Finding) -> String {
     let (mark, error) = match finding.variance > 0.0 {
         true => ("~", format!(" (estimate, ±{})", size(finding::error_bytes(finding.variance)))),
         false => ("", String::new()),
@@ -196,7 +202,7 @@ fn stage(site: &Site, stage: &Stage) -> String {
     format!("{}{}", pipeline::family(site.record.label(stage.op)), line.unwrap_or_default())
 }
 
-fn failure(finding: &Finding, shortage: &Shortage) -> Vec<String> {
+fn failure(finding: &Finding, shortage: &Shortage, columns: usize) -> Vec<String> {
     let Shortage { failure, requester, .. } = shortage;
     let mut lines = Vec::new();
     let asker = op(requester, shortage.tensor()).map(|op| format!(" by {op}"));
@@ -231,7 +237,7 @@ fn failure(finding: &Finding, shortage: &Shortage) -> Vec<String> {
     let figures: Vec<_> = figures.into_iter().flatten().collect();
     lines.extend((!figures.is_empty()).then(|| figures.join("; ")));
     if let Some(peak) = &shortage.step {
-        lines = [step::lines(peak, shortage.imbalance.as_ref()), lines].concat();
+        lines = [step::lines(peak, shortage.imbalance.as_ref(), columns), lines].concat();
         if peak.is_compiled {
             return lines;
         }
@@ -282,7 +288,7 @@ pub(super) fn file_and_line(frame: Frame) -> String {
 }
 
 /// `train.py:41 in main`, or as much of that as is known.
-fn place(frame: Frame) -> String {
+pub(super) fn place(frame: Frame) -> String {
     let function = words::fit(&words::short_function(&frame.function()), NAME_COLUMNS);
     match (frame.place(), frame) {
         (Some(_), _) => format!("{} in {function}", file_and_line(frame)),

@@ -16,7 +16,7 @@ const SMALLEST_PART: u64 = 20;
 const OFFER: &str = "to find the batch that fits: gpumem fit -- python train.py --batch {}";
 
 /// For the paragraph of a failure, which has the top layer's line above it.
-pub(super) fn lines(step: &StepPeak, imbalance: Option<&Imbalance>) -> Vec<String> {
+pub(super) fn lines(step: &StepPeak, imbalance: Option<&Imbalance>, columns: usize) -> Vec<String> {
     let need = format!(
         "one step{} needs {}{}: {}",
         step.batch.map(|own| format!(" at {}", batch(own))).unwrap_or_default(),
@@ -33,7 +33,7 @@ pub(super) fn lines(step: &StepPeak, imbalance: Option<&Imbalance>) -> Vec<Strin
         .chain(imbalance.map(|own| fullest(step, own)))
         .chain(step.batch.and_then(what_fits).or(offer))
         .chain(savings(step).map(|list| format!("would save about: {list}")));
-    sentences.flat_map(|own| words::wrap(&own, super::COLUMNS - INDENT.len())).collect()
+    sentences.flat_map(|own| words::wrap(&own, columns - INDENT.len())).collect()
 }
 
 /// For the table, after a run that did not fail.

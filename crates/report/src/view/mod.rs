@@ -1,16 +1,27 @@
 //! The analysis as plain figures, for formats and displays that live outside this crate.
 
+mod cards;
+mod history;
+mod source;
 mod stacks;
 mod steps;
+mod tables;
+mod tensors;
 mod timeline;
 
+pub use cards::Card;
 use gpumem_record::{Process, Space, Stretch};
+pub use history::{Band, History, Occasion, Reading};
+pub use source::{Listing, SourceLine};
 pub use stacks::{Call, CallKind, Metric, Sample, Stacks};
 pub use steps::{LayerFigures, SavingFigures, StepFigures, Trial};
+pub use tables::{LineFigures, RankFigures, SpaceFigures};
+pub use tensors::{StepTensor, StepTensors};
 pub use timeline::Timeline;
 
 use crate::finding::Detail;
 use crate::lines::Line;
+pub use crate::text::{HolderWords, Wording};
 use crate::{Report, Verdict, processes};
 
 /// One space of one rank, over all of that rank's processes.
@@ -34,6 +45,7 @@ pub struct Holding<'a> {
 pub struct FailureMap {
     pub space: Space,
     pub request_bytes: u64,
+    pub largest_hole_bytes: Option<u64>,
     pub is_pool: bool,
     /// Each with the line that allocated it, or its largest block.
     pub stretches: Vec<(Stretch, Option<String>)>,
@@ -95,6 +107,7 @@ impl<'a> Report<'a> {
             Some(FailureMap {
                 space: finding.space,
                 request_bytes: shortage.failure.bytes,
+                largest_hole_bytes: shortage.failure.largest_hole_bytes,
                 is_pool: shortage.failure.pool.is_some(),
                 stretches: stretches.collect(),
             })

@@ -12,6 +12,8 @@ pub struct StepFigures<'a> {
     pub bytes: u64,
     /// The step failed part of the way through, and may have needed more.
     pub is_lower_bound: bool,
+    /// The figures are from a compiler's plan, and not from tensors that were seen.
+    pub is_compiled: bool,
     pub categories: [(Category, u64); 7],
     pub layers: Vec<LayerFigures<'a>>,
     pub savings: Vec<SavingFigures<'a>>,
@@ -97,6 +99,7 @@ impl<'a> StepFigures<'a> {
             rank: step.record.process.rank_index(),
             bytes: step.bytes,
             is_lower_bound: step.is_lower_bound,
+            is_compiled: step.is_compiled,
             categories: step.by_category(),
             layers: layers.collect(),
             savings: savings.collect(),
