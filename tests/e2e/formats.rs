@@ -13,22 +13,10 @@ fn reader(script: &str, file: &Path) -> Job {
     Job::new(python_with("readers")).without_preload().arg(source(script)).arg(file)
 }
 
-/// Checks what every page must do, and returns what else was seen.
-fn browse(outcome: &Outcome, words: &str) -> Value {
-    let job = reader("tests/programs/browse.py", &outcome.export("html")).args([words, "page.png"]);
-    let seen: Value = serde_json::from_str(&job.run().stdout).unwrap();
-    assert_eq!((seen["faults"].to_string(), number(&seen["requests"])), ("[]".into(), 1));
-    assert_eq!(seen["strangers"], 0);
-    assert!(text(&seen["last_reading"]).contains(": live "), "{seen}");
-    assert!(seen["zoom"][0].as_f64() < Some(100.0) && seen["zoom"][1] == 100, "{seen}");
-    seen
-}
-
 #[test]
 fn every_format_is_read_by_its_tool_and_keeps_awkward_names_as_text() {
     let outcome = Job::tensorflow("2.22", "tests/programs/awkward_names.py").run();
     outcome.assert_verdict("growing");
-    check_page(&outcome);
     check_profile(&outcome);
     check_folded(&outcome);
     check_trace(&outcome);
@@ -39,19 +27,6 @@ fn every_format_is_read_by_its_tool_and_keeps_awkward_names_as_text() {
     let metrics = fs::read_to_string(metrics).unwrap();
     assert!(metrics.contains(r#"verdict="growing"} 1"#), "{metrics}");
     assert!(metrics.contains(&format!(r#";\"a\\b\".py:4 in {NAME}""#)), "{metrics}");
-}
-
-fn check_page(outcome: &Outcome) {
-    let seen = browse(outcome, "ONERROR kept.append");
-    let [found] = &seen["found"].as_array().unwrap()[..] else { panic!("{seen}") };
-    assert!(text(found).matches(NAME).count() == 2 && number(&seen["rows"]) > 1, "{seen}");
-    for words in ["GROWING", "TensorFlow's tensors", "RSS", &format!("{NAME} (script>")] {
-        assert!(text(&seen["text"]).contains(words), "{words} in {seen}");
-    }
-    assert!(text(&seen["last_reading"]).contains(" s, step 200: "), "{seen}");
-    for kind in ["user", "python", "op", "native"] {
-        assert!(seen["kinds"].as_array().unwrap().contains(&kind.into()), "{seen}");
-    }
 }
 
 fn check_profile(outcome: &Outcome) {
@@ -97,15 +72,4 @@ fn check_table(outcome: &Outcome) {
         text(&row["source"]).starts_with("'+len(kept)") && !text(&row["source"]).contains('\x1b')
     );
     assert!(text(&row["growth_bytes"]).parse::<u64>().unwrap() > 100 * MIB, "{row}");
-}
-
-#[test]
-fn the_page_maps_the_holes_of_a_slab_that_had_no_room() {
-    let job = Job::tensorflow("2.22", "examples/gpu_fragmentation.py").on_simulator();
-    let outcome = job.run_to_any_end();
-    let failure = outcome.records().remove(0).failures.pop().unwrap();
-    let largest_bytes = failure.map.iter().map(|stretch| stretch.free_bytes).max();
-    assert_eq!(largest_bytes, failure.largest_hole_bytes);
-    let seen = browse(&outcome, "gpu_fragmentation.py");
-    assert!(number(&seen["holes"]) > 3 && text(&seen["text"]).contains("GPU 0 slabs: "), "{seen}");
 }

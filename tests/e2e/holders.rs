@@ -178,7 +178,8 @@ fn a_killed_job_has_its_holder_in_every_view() {
     let screen = gpumem().arg("top").arg(outcome.path("gpumem-runs")).run().stdout;
     let page = fs::read_to_string(outcome.export("html")).unwrap();
     assert!(
-        [&screen, &page].iter().all(|view| view.contains("held by recorders[0].outputs")),
+        screen.contains("held by recorders[0].outputs")
+            && page.contains("<code>recorders[0].outputs</code>"),
         "{screen}"
     );
     assert!(screen.contains("<b>List") && !page.contains("<b>List"));

@@ -27,6 +27,7 @@ mod live;
 mod manners;
 mod mirrored;
 mod packages;
+mod page;
 mod parts;
 mod peaks;
 mod pool;

@@ -60,7 +60,7 @@ fn a_step_that_does_not_fit_is_blamed_on_its_layer_in_every_format() {
     let [table, page] = ["csv", "html"].map(|own| fs::read_to_string(outcome.export(own)).unwrap());
     assert!(table.contains(&format!(",layer,,heavy,\"float32[102400,6000]\",,{},", top["bytes"])));
     assert!(table.contains(&format!(",800,{largest},")) && table.contains(",mixed-precision,"));
-    assert!(page.contains("<td>heavy</td>") && page.contains(r#"title="activations 2.3 GiB""#));
+    assert!(page.contains(">heavy</td>") && page.contains(r#"title="activations 2.3 GiB""#));
 }
 
 #[test]

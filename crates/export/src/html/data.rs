@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use gpumem_record::Space;
 use gpumem_report::view::{FailureMap, History, LineFigures, StepFigures, Timeline};
 use gpumem_report::{Report, inert, space_name};
 use serde_json::{Value, json};
@@ -57,9 +56,8 @@ fn timeline(title: String, timeline: &Timeline, history: &History) -> Value {
     json!({
         "title": title,
         "space": space_name(timeline.space),
-        "isHost": timeline.space == Space::Host,
         "isEstimate": history.is_estimate,
-        "needsLevels": history.needs_levels,
+        "blamedLevels": history.blamed_levels,
         "readings": Value::from_iter(readings),
         "bands": Value::from_iter(bands),
         "startUp": history.start_up_bytes,

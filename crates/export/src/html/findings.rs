@@ -1,6 +1,6 @@
 //! Each finding as a card: its source lines, what holds the memory, and the cure.
 
-use gpumem_report::view::{Card, HolderWords, LineFigures, Listing};
+use gpumem_report::view::{Card, HolderWords, LineFigures, Listing, SourceLine};
 use gpumem_report::{Report, Verdict, space_name};
 
 use super::{bytes, sentence, text};
@@ -67,7 +67,8 @@ fn holders(holders: &[HolderWords]) -> String {
 fn comparison(card: &Card, lines: &[LineFigures]) -> Option<String> {
     let name = card.line.as_ref().filter(|_| card.is_of_one_line)?;
     let line = lines.iter().find(|own| {
-        (own.row.rank, own.row.line.space) == (card.rank, card.space) && own.row.line.name() == *name
+        (own.row.rank, own.row.line.space) == (card.rank, card.space)
+            && own.row.line.name() == *name
     })?;
     let [own, at_peak, gained] =
         [card.bytes, line.at_peak_bytes, line.row.figures.growth_bytes].map(bytes);
@@ -87,28 +88,23 @@ fn listing(listing: &Listing) -> String {
     let indent = |text: &str| text.len() - text.trim_start_matches(' ').len();
     let written = listing.lines.iter().filter(|own| !own.text.is_empty());
     let margin = written.map(|own| indent(&own.text)).min().unwrap_or(0);
-    let (mut rows, mut next) = (String::new(), None);
-    for (index, line) in listing.lines.iter().enumerate() {
-        let follows = |by: &gpumem_report::view::SourceLine| by.number.abs_diff(line.number) == 1;
-        let is_inside = next == Some(line.number) && listing.lines.get(index + 1).is_some_and(follows);
-        if line.text.is_empty() && !is_inside {
-            continue;
-        }
-        if next.is_some_and(|number| number != line.number) {
-            rows += r#"<div class="gap"></div>"#;
-        }
-        next = line.number.checked_add(1);
+    let row = |line: &SourceLine| {
         let roles = String::from_iter(line.roles.iter().map(|own| format!("<em>{own}</em>")));
         let class = if roles.is_empty() { "line" } else { "line marked" };
         let code = text(line.text.get(margin..).unwrap_or_default());
-        rows += &format!(
-            r#"<div class="{class}"><i>{}</i><code>{code}</code>{roles}</div>"#,
-            line.number
-        );
-    }
+        format!(r#"<div class="{class}"><i>{}</i><code>{code}</code>{roles}</div>"#, line.number)
+    };
+    let runs = listing.lines.chunk_by(|a, b| a.number.abs_diff(b.number) == 1).filter_map(|run| {
+        let is_written = |own: &SourceLine| !own.text.is_empty();
+        let run = &run[run.iter().position(is_written)?..=run.iter().rposition(is_written)?];
+        Some(String::from_iter(run.iter().map(row)))
+    });
+    let rows = Vec::from_iter(runs).join(r#"<div class="gap"></div>"#);
     let note = match listing.is_from_file {
         true => "",
-        false => "<p>The file has changed or is not here, so these are the lines that the record kept.</p>",
+        false => {
+            "<p>The file has changed or is not here, so these are the lines that the record kept.</p>"
+        }
     };
     let (folder, name) = listing.path.split_at(listing.path.rfind('/').map_or(0, |at| at + 1));
     format!(

@@ -53,7 +53,7 @@ pub fn html(report: &Report) -> String {
 <section id="verdict">
 <h1><b>{word}</b> <span>{reason}</span></h1>
 <p class="lead">{meaning}</p>
-{ranks}{findings}
+{ranks}{findings}{notes}
 </section>
 <noscript><p>The charts and the table of lines need JavaScript.</p></noscript>
 <section id="timeline" data-name="Timeline" hidden><h2>Memory over time, by line</h2></section>
@@ -62,7 +62,6 @@ pub fn html(report: &Report) -> String {
 {spaces}
 <section id="stacks" data-name="Stacks" hidden><h2>Stacks</h2></section>
 <section id="lines" data-name="Lines" hidden><h2>Every line</h2></section>
-{notes}
 </main>
 <script id="data" type="application/json">{data}</script>
 <script>{SCRIPT}</script>
@@ -77,7 +76,7 @@ pub fn html(report: &Report) -> String {
         findings = findings::all(report, &lines),
         steps = step::section(report),
         spaces = spaces::section(report),
-        notes = notes(&prose.notes),
+        notes = notes(report.notes()),
     )
 }
 
@@ -117,12 +116,9 @@ fn about(report: &Report) -> String {
     let Some(process) = report.process() else { return String::new() };
     let seconds = process.elapsed_ns as f64 / 1e9;
     let state = if report.is_running() { " so far" } else { "" };
-    let steps = report.step_count().map(|count| match count {
-        1 => "1 step".into(),
-        _ => format!("{count} steps"),
-    });
-    let time = if seconds < 120.0 { format!("{seconds:.1} s") } else { gpumem_report::duration(seconds) };
-    let facts = [Some(process.name.clone()), Some(time + state), steps];
+    let time =
+        if seconds < 120.0 { format!("{seconds:.1} s") } else { gpumem_report::duration(seconds) };
+    let facts = [Some(process.name.clone()), Some(time + state), report.steps_taken()];
     text(&Vec::from_iter(facts.into_iter().flatten()).join(" · "))
 }
 
@@ -145,9 +141,8 @@ fn meaning(verdict: Verdict) -> &'static str {
 }
 
 fn notes(notes: &[String]) -> String {
-    let items = String::from_iter(notes.iter().map(|own| format!("<li>{}</li>", text(own))));
-    match items.is_empty() {
-        true => items,
-        false => format!(r#"<section id="notes"><h2>Notes</h2><ul>{items}</ul></section>"#),
+    match notes {
+        [] => String::new(),
+        _ => format!(r#"<p class="notes">{}</p>"#, text(&notes.join(" "))),
     }
 }

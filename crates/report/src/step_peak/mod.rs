@@ -170,7 +170,11 @@ impl<'a> StepPeak<'a> {
     }
 }
 
-pub(crate) fn trace_of(record: &Record, space: Space, refused_ns: Option<u64>) -> Option<&StepTrace> {
+pub(crate) fn trace_of(
+    record: &Record,
+    space: Space,
+    refused_ns: Option<u64>,
+) -> Option<&StepTrace> {
     let mut traces = record.step_traces.iter();
     traces.find(|own| Space::Device(own.device) == space && own.refused_ns == refused_ns)
 }

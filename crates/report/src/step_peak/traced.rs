@@ -128,15 +128,15 @@ impl<'a> Traced<'a> {
 }
 
 fn with_names<T>(subject: &Subject, read: impl FnOnce(&Names) -> T) -> T {
-        let defined = subject.sites.iter().filter_map(|site| {
-            Some((
-                site.op()?,
-                *site.definition.filter(|_| !site.definition_is_inferred)?.lines.first()?,
-            ))
-        });
-        let lines = BTreeMap::from_iter(defined);
-        let definition = &|op: &str| lines.get(op).copied();
-        read(&Names { scopes: &subject.record.scopes, definition })
+    let defined = subject.sites.iter().filter_map(|site| {
+        Some((
+            site.op()?,
+            *site.definition.filter(|_| !site.definition_is_inferred)?.lines.first()?,
+        ))
+    });
+    let lines = BTreeMap::from_iter(defined);
+    let definition = &|op: &str| lines.get(op).copied();
+    read(&Names { scopes: &subject.record.scopes, definition })
 }
 
 /// Whether an op of a graph brings a tensor from another device.

@@ -18,7 +18,11 @@ pub struct Wording {
 
 pub enum HolderWords {
     /// `name` is a path to an object if `is_path`, and otherwise words such as `native code`.
-    Holder { name: String, is_path: bool, detail: String },
+    Holder {
+        name: String,
+        is_path: bool,
+        detail: String,
+    },
     Remark(String),
 }
 

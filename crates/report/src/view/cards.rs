@@ -77,7 +77,10 @@ fn roles<'a>(finding: &Finding<'a>) -> Vec<(Frame<'a>, &'static str)> {
         roles.extend(stores.map(|own| (own, "stores")));
     }
     let defined = site.defined_at().filter(|own| own.culprit() != blamed.culprit());
-    let is_sure = site.stack.tags.kind.is_tensor() && !site.definition_is_inferred;
+    // A step's failure is blamed on a layer, which the refused tensor's op need not be part of.
+    let is_sure = site.stack.tags.kind.is_tensor()
+        && !site.definition_is_inferred
+        && finding.step_peak().is_none();
     roles.extend(defined.filter(|_| is_sure).map(|own| (own, "defines the op")));
     let caller = finding.caller().filter(|own| own.function() != "<module>");
     roles.extend(caller.filter(|own| own.module().is_none()).map(|own| (own, "calls")));

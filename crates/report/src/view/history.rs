@@ -19,6 +19,12 @@ use crate::subject::Subject;
 
 const MAX_BANDS: usize = 40;
 const MAX_FAILURES: usize = 8;
+/// Parts that a finding may be about, each with the gauge that follows it.
+const PARTS: [(Part, Gauge); 3] = [
+    (Part::Driver, Gauge::Unseen),
+    (Part::FreedButKept, Gauge::Kept),
+    (Part::FreeInPool, Gauge::PoolIdle),
+];
 
 pub struct History<'a> {
     /// In the order of their times.
@@ -29,8 +35,8 @@ pub struct History<'a> {
     pub start_up_bytes: Vec<u64>,
     /// What else was followed, with a value for each reading that ends a period.
     pub levels: Vec<(&'static str, Vec<Option<u64>>)>,
-    /// It has a finding that live bytes do not show.
-    pub needs_levels: bool,
+    /// The names of those that show a finding which live bytes do not.
+    pub blamed_levels: Vec<&'static str>,
     pub is_estimate: bool,
 }
 
@@ -86,7 +92,8 @@ impl<'a> Report<'a> {
         let mut groups = Vec::from_iter(subject.groups_in(space));
         groups.sort_by_cached_key(|group| {
             let culprit = group.sites[0].culprit();
-            let rank = findings.iter().position(|own| own.site().is_some() && own.culprit() == culprit);
+            let rank =
+                findings.iter().position(|own| own.site().is_some() && own.culprit() == culprit);
             let ends = group.series.0.iter().map(|point| point.end_bytes);
             let at_peak = sum(group.sites.iter().map(|site| site.at_peak_bytes));
             (rank.unwrap_or(usize::MAX), Reverse(ends.fold(at_peak, u64::max)))
@@ -99,10 +106,12 @@ impl<'a> Report<'a> {
                 bytes: bytes_at(&origins, &group.sites, &group.series),
             }
         });
-        let is_start_up =
-            |own: &Site| own.space == space && own.stack.warm_up && own.stack.tags.kind != Kind::Slab;
+        let is_start_up = |own: &Site| {
+            own.space == space && own.stack.warm_up && own.stack.tags.kind != Kind::Slab
+        };
         let start_up = Vec::from_iter(subject.sites.iter().copied().filter(is_start_up));
-        let series = Series::sum(subject.axis.periods(), start_up.iter().map(|own| &own.history[..]));
+        let series =
+            Series::sum(subject.axis.periods(), start_up.iter().map(|own| &own.history[..]));
 
         let spread = |values: &[u64]| {
             Vec::from_iter(origins.iter().map(|origin| match *origin {
@@ -114,18 +123,22 @@ impl<'a> Report<'a> {
         // The first two are the live bytes and their highs.
         let mut levels =
             Vec::from_iter(timeline.levels().iter().skip(2).map(|own| (own.0, spread(own.1))));
-        for (part, gauge) in [(Part::Driver, Gauge::Unseen), (Part::FreedButKept, Gauge::Kept)] {
+        let is_beyond_live = findings.iter().any(|own| own.part.is_some() || own.is_resident);
+        let resident = levels.first().filter(|_| is_beyond_live && space == Space::Host);
+        let mut blamed_levels = Vec::from_iter(resident.map(|own| own.0));
+        for (part, gauge) in PARTS {
             if findings.iter().any(|own| own.part == Some(part)) {
                 let ends = subject.gauge(space, gauge).0.into_iter().map(|own| own.end_bytes);
                 let now = subject.record.spaces[&space].levels.get(gauge);
                 levels.push((part.name(), spread(&Vec::from_iter(ends.chain([now])))));
+                blamed_levels.push(part.name());
             }
         }
         Some(History {
             bands: bands.filter(|own| own.bytes.iter().any(|&bytes| bytes > 0)).collect(),
             start_up_bytes: bytes_at(&origins, &start_up, &series),
             levels,
-            needs_levels: findings.iter().any(|own| own.part.is_some() || own.is_resident),
+            blamed_levels,
             is_estimate: subject.record.spaces[&space].totals.peak_variance > 0.0,
             readings,
         })
@@ -163,7 +176,8 @@ fn readings<'a>(subject: &Subject<'a>, space: Space) -> Vec<(Origin<'a>, Reading
         let origin = (Origin::Peak, Occasion::Peak);
         marks.push((period.unwrap_or(last), origin, &peak.moment, usage.totals.peak_bytes));
     }
-    let failures = record.failures.iter().filter(|own| record.callsite(own.callsite).space == space);
+    let failures =
+        record.failures.iter().filter(|own| record.callsite(own.callsite).space == space);
     for failure in failures.filter(|own| !own.was_allowed).take(MAX_FAILURES) {
         let live_bytes = failure.levels.get(Gauge::Live);
         let next = periods.partition_point(|own| own.end_ns < failure.moment.at_ns);

@@ -53,9 +53,11 @@ fn listing(record: &Record, file: &FilePath, marked: &BTreeMap<u32, Vec<&'static
         Some(lines) => lines.get(number.checked_sub(1)? as usize).cloned(),
         None => kept.get(&number).map(|&text| text.into()),
     };
-    let mut numbers = Vec::from_iter(marked.keys().flat_map(|own| {
-        own.saturating_sub(CONTEXT_LINES)..=own.saturating_add(CONTEXT_LINES)
-    }));
+    let mut numbers = Vec::from_iter(
+        marked
+            .keys()
+            .flat_map(|own| own.saturating_sub(CONTEXT_LINES)..=own.saturating_add(CONTEXT_LINES)),
+    );
     numbers.sort_unstable();
     numbers.dedup();
     let line = |number| {
@@ -74,7 +76,10 @@ fn read_unchanged(
     let about = fs::metadata(file.as_path()).ok()?;
     let saved = SystemTime::UNIX_EPOCH + Duration::from_nanos(record.process.saved_unix_ns());
     let is_known = file.as_path().is_absolute() || !kept.is_empty();
-    if !is_known || !about.is_file() || about.len() > MAX_FILE_BYTES || about.modified().ok()? > saved
+    if !is_known
+        || !about.is_file()
+        || about.len() > MAX_FILE_BYTES
+        || about.modified().ok()? > saved
     {
         return None;
     }

@@ -3,8 +3,8 @@
 use gpumem_record::{Category, Space};
 use serde_json::json;
 
-use crate::step_peak::StepPeak;
-use crate::{Report, Verdict, text};
+use crate::step_peak::{Batch, StepPeak};
+use crate::{Report, Verdict, text, words};
 
 pub struct StepFigures<'a> {
     pub space: Space,
@@ -19,6 +19,8 @@ pub struct StepFigures<'a> {
     pub savings: Vec<SavingFigures<'a>>,
     /// The batch, the largest that fits, and the largest with the pool.
     pub batches: [Option<u64>; 3],
+    /// The same, as sentences.
+    pub batch_words: Option<String>,
 }
 
 pub struct LayerFigures<'a> {
@@ -63,8 +65,7 @@ impl Report<'_> {
     /// `batch` is what the program was told, which may be a part or a multiple of its step's.
     pub fn trial(&self, batch: u64) -> Trial {
         let seen = self.batch_in(&self.find_step_peaks(Some(batch)));
-        let scaled =
-            |own: crate::step_peak::Batch| Some(own.largest?.checked_mul(batch)? / own.size);
+        let scaled = |own: Batch| Some(own.largest?.checked_mul(batch)? / own.size);
         let devices = self.spaces.iter().filter(|(space, _)| matches!(space, Space::Device(_)));
         Trial {
             fits: self.verdict != Verdict::OutOfMemory,
@@ -104,6 +105,20 @@ impl<'a> StepFigures<'a> {
             layers: layers.collect(),
             savings: savings.collect(),
             batches: batches.unwrap_or_default(),
+            batch_words: step.batch.map(batch_words),
         }
     }
+}
+
+fn batch_words(batch: Batch) -> String {
+    let number = |size: u64| words::number(size as f64);
+    let global = if batch.replicas > 1 { "global " } else { "" };
+    let pooled = batch.largest_with_pool.filter(|&size| Some(size) > batch.largest);
+    let pooled = pooled.map(|size| format!(" With GPUMEM_POOL=on, {} should fit.", number(size)));
+    let room = batch.largest.map(|size| match size {
+        0 => " No batch is sure to fit here.".into(),
+        _ => format!(" The largest that should fit here is {}.", number(size)),
+    });
+    let [room, pooled] = [room, pooled].map(Option::unwrap_or_default);
+    format!("The {global}batch was {}.{room}{pooled}", number(batch.size))
 }

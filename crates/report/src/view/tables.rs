@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpumem_record::{Record, Space};
 
 use crate::lines::{Line, Row};
-use crate::{Report, parts, pool, processes, text};
+use crate::{Report, parts, pool, processes, steps, text, words};
 
 /// One space, over the processes of the rank that the report is about.
 pub struct SpaceFigures {
@@ -42,7 +42,8 @@ impl<'a> Report<'a> {
     pub fn space_figures(&self) -> Vec<SpaceFigures> {
         let figures = self.spaces.iter().map(|(&space, joint)| {
             let parts = parts::of(joint.largest, space).into_iter();
-            let pool = joint.largest.spaces[&space].pool.map(|own| pool::lines(joint.largest, &own));
+            let pool =
+                joint.largest.spaces[&space].pool.map(|own| pool::lines(joint.largest, &own));
             SpaceFigures {
                 space,
                 peak_bytes: joint.totals.peak_bytes,
@@ -77,7 +78,8 @@ impl<'a> Report<'a> {
             for group in &subject.groups {
                 let heaviest = group.sites.iter().max_by_key(|site| site.totals.peak_bytes);
                 let line = Line::of(heaviest.unwrap_or(&group.sites[0]));
-                let (held, ops) = lines.entry((subject.record.process.rank_index(), line)).or_default();
+                let (held, ops) =
+                    lines.entry((subject.record.process.rank_index(), line)).or_default();
                 let at_peak = group.sites.iter().map(|site| site.at_peak_bytes);
                 held.push((subject.record, at_peak.fold(0, u64::saturating_add)));
                 ops.extend(group.sites.iter().filter_map(|site| site.op()));
@@ -95,7 +97,14 @@ impl<'a> Report<'a> {
         self.records.len()
     }
 
-    pub fn step_count(&self) -> Option<u64> {
-        self.records.iter().filter_map(|record| crate::steps::count(record)).max()
+    /// Such as `1,200 steps`.
+    pub fn steps_taken(&self) -> Option<String> {
+        let most = self.records.iter().filter_map(|record| steps::count(record)).max()?;
+        Some(words::count(most as f64, "step"))
+    }
+
+    /// How the run ended, and what was not seen.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
     }
 }

@@ -59,7 +59,6 @@ class Chart {
     if (!this.width) return;
     this.scale = plot(this.svg, this.model, this.view, this.width);
     plotOverview(this.overview, this.model, this.view, this.width);
-    this.overlay = addShape(this.svg, "g", { class: "overlay" });
     const [first, last] = this.view;
     // They stay focusable, so that pressing one does not lose the keyboard's place.
     this.undo.setAttribute("aria-disabled", !this.zoom.view);
@@ -69,7 +68,7 @@ class Chart {
   }
 
   drawCursor() {
-    const { overlay, cursor, range, scale: { x, y, top, bottom } } = this;
+    const { cursor, range, scale: { x, y, top, bottom, overlay } } = this;
     overlay.replaceChildren();
     if (range) {
       const [from, to] = range.map(x);

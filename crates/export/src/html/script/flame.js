@@ -2,7 +2,7 @@
 
 const FRAME_PIXELS = 22;
 const NARROWEST_FRAME = 0.002;
-const KINDS = { user: "your code", python: "Python library", op: "op", native: "native code" };
+const KINDS = { user: "your code", python: "Python libraries", op: "op", native: "native code" };
 
 /** The frames to draw when zoomed to `focus`: those above it in full, and those inside it. */
 function layOut(focus) {
@@ -28,12 +28,11 @@ class Flame {
     const weights = [[PEAK, "At the peak"], [GROWTH, "Gained"], [LIVE, data.ending], [ALLOCATED, "Allocated in all"]];
     const wanted = { growing: GROWTH, leaked: LIVE }[data.verdict] ?? PEAK;
     const hasWanted = this.stacks.some((own) => own.space === spaces[0] && own.weights[wanted]);
-    const hasPython = this.stacks.some((own) => own.calls.some((call) => call.kind === "python" || call.name.includes(".py:")));
     Object.assign(this, { data, search, zoom: new Zoom("stacks", () => this.draw()) });
     this.options = {
       space: spaces[0],
       weight: hasWanted ? wanted : PEAK,
-      hidden: new Set(hasPython ? ["native"] : []),
+      hidden: new Set(["python", "native"]),
       isInverted: false,
     };
     const set = (changes) => {
@@ -86,7 +85,7 @@ class Flame {
     const total = size(root.bytes);
     const sentences = [[
       `These stacks gained ${total} after warm-up. Each is measured alone, so a line's may not add up to its figure in the table of lines.`,
-      `These stacks held ${total} when ${space} was at its peak.`,
+      `These stacks held ${total} at the ${space} peak.`,
       `${data.ending}: ${total}.`,
       `These stacks allocated ${total} over the whole run, whether or not they freed it.`,
     ][weight]];

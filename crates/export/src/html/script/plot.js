@@ -12,12 +12,12 @@
 //   ticks      a function of the axis's ends and a number of ticks
 //   isStepped  whether a value holds until the next point
 
-const MARGIN = { left: 62, right: 14, top: 24 };
+const MARGIN = { left: 68, right: 14, top: 24 };
 const ROW_PIXELS = 18;
 const LETTER_PIXELS = 7.4;
-const HEADROOM = 1.1;
+const HEADROOM = 1.14;
 
-/** Returns the scale: `x` gives a point's pixel, and the plot lies from `top` to `bottom`. */
+/** Returns the scale: `x` gives a point's pixel, and the plot lies from `top` to `bottom`. `overlay` is for a cursor. */
 function plot(svg, model, [first, last], width) {
   const { xs, totals, highs = [], levels = [], limits = [], rulers = [] } = model;
   const bottom = width < 560 ? 230 : 300;
@@ -55,8 +55,9 @@ function plot(svg, model, [first, last], width) {
     if (d) addShape(svg, "path", { class: `level ${dash}`, d: `M${d}` });
   }
   plotLimits(svg, scale, model);
+  const overlay = addShape(svg, "g", { class: "overlay" });
   plotMarks(svg, scale, model);
-  return scale;
+  return { ...scale, overlay };
 }
 
 function indices(first, last) {
@@ -91,13 +92,11 @@ function plotBands(svg, scale, { xs, bands, isStepped }) {
   }
 }
 
-function plotHighs(svg, { x, y, first, last, bottom }, { highs = [], marks }) {
+function plotHighs(svg, { x, y, first, last, bottom }, { highs = [] }) {
   let [d, since] = ["", first];
   for (const index of indices(first, last).slice(1)) {
     if (highs[index] === null || highs[index] === undefined) continue;
-    // Nothing rose while a request waited to be refused.
-    const waits = marks.some((own) => own.isAlarm && own.index > since && own.index < index);
-    if (!waits) d += `M${x(since)} ${bottom}V${y(highs[index])}H${x(index)}V${bottom}Z`;
+    d += `M${x(since)} ${bottom}V${y(highs[index])}H${x(index)}V${bottom}Z`;
     since = index;
   }
   if (d) addShape(svg, "path", { class: "highs", d });
@@ -120,25 +119,30 @@ function plotLabels(svg, { right, top, bottom }, row, labels, hasLines) {
   }
 }
 
-/** Their labels go on the side that the peak is not on. */
-function plotLimits(svg, { x, y, left, right }, { limits = [], marks }) {
-  const isLeft = !marks.length || x(marks[0].index) > (left + right) / 2;
+/** Their labels go on the side that the peak is not on. One that has no room is in the legend only. */
+function plotLimits(svg, { x, y, left, right }, { limits = [], marks, totals }) {
+  const peak = marks[0]?.index;
+  const isLeft = peak === undefined || x(peak) > (left + right) / 2;
   let labelled = Infinity;
   for (const { dash, name, bytes } of limits) {
     addShape(svg, "path", { class: `level limit ${dash}`, d: `M${left} ${y(bytes)}H${right}` });
-    if (labelled - y(bytes) < 14) continue;
+    const label = `${name} ${size(bytes)}`;
+    const reach = (label.length + (marks[0]?.label.length ?? 0)) * LETTER_PIXELS;
+    const isBesidePeak = Math.abs(y(totals[peak]) - 10 - y(bytes)) < 20;
+    const meetsPeak = isBesidePeak && Math.abs(x(peak) - (isLeft ? left : right)) < reach;
+    if (labelled - y(bytes) < 14 || meetsPeak) continue;
     labelled = y(bytes);
-    const at = { x: isLeft ? left + 4 : right - 6, "text-anchor": isLeft ? "start" : "end" };
-    addShape(svg, "text", { ...at, y: y(bytes) - 5, class: "note" }, `${name} ${size(bytes)}`);
+    const at = { x: isLeft ? left + 4 : right - 16, "text-anchor": isLeft ? "start" : "end" };
+    addShape(svg, "text", { ...at, y: y(bytes) - 5, class: "note" }, label);
   }
 }
 
 function plotMarks(svg, { x, y, first, last, left, right, top, bottom }, { marks, totals }) {
   let hasAlarm = false;
-  for (const { index, label, isAlarm } of marks) {
+  for (const { index, label, isAlarm } of [...marks].reverse()) {
     if (index < first || index > last) continue;
     const half = (label.length * LETTER_PIXELS) / 2;
-    const middle = Math.min(Math.max(x(index), left + half), right + MARGIN.right - half);
+    const middle = Math.min(Math.max(x(index), left + half), right + MARGIN.right - half - 1);
     const text = { x: middle, "text-anchor": "middle" };
     if (isAlarm) {
       addShape(svg, "path", { class: "failure", d: `M${x(index)} ${top - 6}V${bottom}` });
@@ -146,7 +150,9 @@ function plotMarks(svg, { x, y, first, last, left, right, top, bottom }, { marks
       hasAlarm = true;
     } else {
       addShape(svg, "circle", { class: "peak", cx: x(index), cy: y(totals[index]), r: 4.5 });
-      addShape(svg, "text", { ...text, y: y(totals[index]) - 10, class: "note strong" }, label);
+      const box = { x: middle - half, y: y(totals[index]) - 28, width: 2 * half, height: 19, rx: 4 };
+      addShape(svg, "rect", { class: "tag", ...box });
+      addShape(svg, "text", { ...text, y: box.y + 14, class: "strong" }, label);
     }
   }
 }

@@ -14,13 +14,13 @@ function stacksOf({ calls, nodes }) {
   });
 }
 
-/** A frame of a hidden kind is still shown if the search finds it, or if it is all that a stack has. */
+/** A frame of a hidden kind is still shown if the search finds it, or in a stack with none of the user's. */
 function shownCalls(calls, { hidden, isInverted }, isFound) {
-  const shown = calls.filter((own) => !hidden.has(own.kind) || isFound(own));
-  const isBare = shown.every((own) => own.kind === "heading");
-  const python = isBare ? calls.filter((own) => own.kind !== "native") : shown;
-  const kept = !python.length ? calls : isBare && shown.length ? shown : python;
-  return isInverted ? [...kept].reverse() : kept;
+  const has = (kind) => calls.some((own) => own.kind === kind);
+  const isBare = !has("user") && !calls.some((own) => own.name === START_UP);
+  const only = isBare && (has("python") ? "python" : "native");
+  const shown = calls.filter((own) => !hidden.has(own.kind) || own.kind === only || isFound(own));
+  return isInverted ? shown.reverse() : shown;
 }
 
 /** Returns the root, and the bytes and number of the stacks' frames that the search finds. */

@@ -4,7 +4,9 @@
 const STEP_POINTS = 600;
 /** The rest are summed for each colour. */
 const DRAWN_TENSORS = 200;
-const LISTED_TENSORS = 8;
+const LISTED_TENSORS = 5;
+/** A layer or a line gets a colour if it allocated this share of the peak. */
+const SMALLEST_GROUP = 0.001;
 
 /** The bytes of some tensors at every moment. */
 function levelsOf(tensors, end) {
@@ -58,13 +60,16 @@ function groupsOf(step, tensors, by, peak) {
   }
   const ranked = [...groups.values()].filter((own) => own.name);
   ranked.sort((a, b) => b.atPeak - a.atPeak || b.all - a.all);
-  const names = ranked.map((own) => own.name);
-  const colours = by === "line" ? coloursOf(step.space, names) : new Map(COLOURS.map((own, at) => [names[at], own]));
+  const names = ranked.filter((own) => own.all >= SMALLEST_GROUP * step.bytes).map((own) => own.name);
+  const byRank = () => new Map(COLOURS.map((own, rank) => [names[rank], own]));
+  const colours = by === "line" ? coloursOf(step.space, names) : byRank();
   const rest = ranked.filter((own) => !colours.has(own.name)).flatMap((own) => own.tensors);
+  const unnamed = by === "line" ? "not traced" : "in no layer, with weights and inputs";
+  const named = ranked.filter((own) => colours.has(own.name)).reverse();
   return [
-    { name: by === "line" ? "not traced" : "weights, inputs and the rest", fill: "start-up", tensors: groups.get("")?.tensors ?? [] },
+    { name: unnamed, fill: "start-up", tensors: groups.get("")?.tensors ?? [] },
     { name: `other ${by}s`, fill: "other", tensors: rest },
-    ...ranked.filter((own) => colours.has(own.name)).map((own) => ({ ...own, fill: colours.get(own.name) })).reverse(),
+    ...named.map((own) => ({ ...own, fill: colours.get(own.name) })),
   ].filter((own) => own.tensors.length);
 }
 
@@ -72,20 +77,36 @@ function nameOf({ op, shape, line }) {
   return [op || line || "what is not a traced tensor", shape].filter(Boolean).join(" ");
 }
 
-function listTensors(list, tensors, moment, end) {
-  const live = tensors.filter((own) => own.line && own.born <= moment && moment <= own.last);
+/** What is live at a moment, with tensors of one origin and size taken together. */
+function listTensors(list, tensors, moment) {
+  const kinds = new Map();
+  for (const own of tensors) {
+    if (!own.line || own.born > moment || moment > own.last) continue;
+    const key = `${own.origin} ${own.bytes}`;
+    if (!kinds.has(key)) kinds.set(key, { own, number: 0, bytes: 0 });
+    kinds.get(key).number++;
+    kinds.get(key).bytes += own.bytes;
+  }
   list.replaceChildren();
-  const headings = ["Largest tensors there", "Size", "Category", "Layer", "Line", "Live for allocations"];
+  const headings = ["Largest tensors at the cursor", "Size", "Category", "Layer", "Line"];
   const body = addTable(list, headings).tBodies[0];
-  for (const own of live.slice(0, LISTED_TENSORS)) {
-    const life = `${own.born ? whole(own.born) : "before"} to ${own.died === null ? "after" : whole(Math.min(own.last, end))}`;
-    const row = addRow(body, headings, ["", size(own.bytes), own.category, own.layer ?? "", own.line, life]);
+  const ranked = [...kinds.values()].sort((a, b) => b.bytes - a.bytes);
+  for (const { own, number } of ranked.slice(0, LISTED_TENSORS)) {
+    const figure = (number > 1 ? `${whole(number)} × ` : "") + size(own.bytes);
+    const row = addRow(body, headings, ["", figure, own.category, own.layer ?? "", own.line]);
     add(row.firstChild, "code", "", nameOf(own));
   }
 }
 
+function lifeOf({ born, last, died }) {
+  const start = born ? `allocation ${whole(born)}` : "before the step";
+  return `live from ${start} ${died === null ? "to the end" : `to allocation ${whole(last)}`}`;
+}
+
 function drawStep(parent, step, id) {
-  const tensors = step.tensors.map(([born, died, bytes, origin]) => ({ ...step.origins[origin], born, died, bytes }));
+  const tensors = step.tensors.map(([born, died, bytes, origin]) => {
+    return { ...step.origins[origin], origin, born, died, bytes };
+  });
   const end = renumber(tensors);
   if (!end) return;
   const traced = levelsOf(tensors, end);
@@ -101,7 +122,10 @@ function drawStep(parent, step, id) {
   // The last moment is there twice, which gives it a width.
   const xs = [...moments, end + 1];
   moments.push(end);
-  const sample = (some) => Array.from(moments, ((levels) => (moment) => levels[moment])(levelsOf(some, end)));
+  const sample = (some) => {
+    const levels = levelsOf(some, end);
+    return moments.map((moment) => levels[moment]);
+  };
   const [totals, drawn] = [sample(tensors), new Set(tensors.slice(0, DRAWN_TENSORS))];
   const label = `${step.wasRefused ? "with the refused tensor" : "peak"} ${size(step.bytes)}`;
 
@@ -116,7 +140,7 @@ function drawStep(parent, step, id) {
     const isRefused = step.wasRefused && moments[last] === end;
     const gist = addReading(panel, when, figure(totals), isRefused ? "needed" : "live");
     for (const own of [...groups].reverse()) addFigure(panel, own.fill, own.name, figure(own.values));
-    listTensors(list, tensors, moments[index], end);
+    listTensors(list, tensors, moments[index]);
     return gist;
   };
   const show = (by) => {
@@ -125,7 +149,7 @@ function drawStep(parent, step, id) {
       { fill, title: name, values: sample(members.filter((own) => !drawn.has(own))) },
       ...members.filter((own) => drawn.has(own)).sort((a, b) => a.born - b.born).map((own) => ({
         fill: own.bytes > step.bytes / 100 ? `${fill} edged` : fill,
-        title: `${size(own.bytes)} ${nameOf(own)}`,
+        title: `${size(own.bytes)} ${nameOf(own)}, ${lifeOf(own)}`,
         values: moments.map((moment) => (own.born <= moment && moment <= own.last ? own.bytes : 0)),
       })),
     ]);

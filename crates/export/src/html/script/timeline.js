@@ -6,18 +6,22 @@ const LEVEL_REACH = 3;
 /** A line gets a colour if it has a finding, or held this share of the peak. */
 const TELLING_SHARE = 0.005;
 const CHANGED_LINES = 8;
+const QUOTED_LINES = 3;
+const START_UP = "imports and start-up";
 const OCCASIONS = { peak: "At the peak", failure: "At the failure", saved: "When last saved" };
 
-/** For each space, the colour of each line that has one. Every chart of that space shares them. */
+/** For each space, the first lines to be given a colour, which they keep in all of its charts. */
 const lineColours = new Map();
 
+/** Colours for as many of `lines` as there are colours. */
 function coloursOf(space, lines) {
   if (!lineColours.has(space)) lineColours.set(space, new Map());
-  const colours = lineColours.get(space);
-  for (const line of lines) {
-    if (!colours.has(line) && colours.size < COLOURS.length) colours.set(line, COLOURS[colours.size]);
+  const [shared, chosen] = [lineColours.get(space), lines.slice(0, COLOURS.length)];
+  for (const line of chosen) {
+    if (!shared.has(line) && shared.size < COLOURS.length) shared.set(line, COLOURS[shared.size]);
   }
-  return colours;
+  const spare = COLOURS.filter((colour) => !chosen.some((line) => shared.get(line) === colour));
+  return new Map(chosen.map((line) => [line, shared.get(line) ?? spare.pop()]));
 }
 
 /** The lines that have a colour, and then all the rest as two bands. They add up to the live bytes. */
@@ -32,7 +36,7 @@ function bandsOf({ space, readings, bands, startUp }) {
   return [
     ...named.map((own) => ({ ...own, fill: colours.get(own.name) })),
     { name: "other lines", fill: "other", values: rest },
-    { name: "imports and start-up", fill: "start-up", values: startUp },
+    { name: START_UP, fill: "start-up", values: startUp },
   ].filter((own) => most(own.values) > 0);
 }
 
@@ -82,9 +86,10 @@ function describeReading(panel, timeline, bands, index) {
   const lead = OCCASIONS[reading.occasion];
   const when = lead ? `${lead}, ${moment}` : reading.occasion === "exit" ? "After exit" : `At ${moment}`;
   const gist = addReading(panel, when, (timeline.isEstimate ? "~" : "") + size(reading.live), "live");
-  for (const { fill, name, source, values } of bands) {
+  bands.forEach(({ fill, name, source, values }, rank) => {
     addFigure(panel, fill, name, size(values[index]), source ?? name);
-  }
+    if (source && rank < QUOTED_LINES) add(panel, "code", "source", source);
+  });
   const others = add(panel, "div", "levels");
   const levels = [["highest since the last reading", reading.high]];
   levels.push(...timeline.levels.map(([name, values]) => [name, values[index]]));
@@ -92,21 +97,22 @@ function describeReading(panel, timeline, bands, index) {
   return gist;
 }
 
-function describeChange(panel, { space, readings, bands, startUp, levels, isEstimate }, [first, last]) {
+function describeChange(panel, timeline, drawn, [first, last]) {
+  const { readings, bands, startUp, levels, isEstimate } = timeline;
   const gain = (values) => values[last] - values[first];
   const total = gain(readings.map((own) => own.live));
   const steps = readings[last].step - readings[first].step;
   const when = `From ${momentOf(readings[first])} to ${momentOf(readings[last])}`;
   const rate = steps > 1 && total ? `, ${change(total / steps)} a step` : "";
   const gist = addReading(panel, when, (isEstimate ? "~" : "") + change(total), `live${rate}`);
-  const lines = [...bands, { name: "imports and start-up", fill: "start-up", values: startUp }]
+  const lines = [...bands, { name: START_UP, values: startUp }]
     .map((own) => ({ ...own, bytes: gain(own.values) }))
     .filter((own) => own.bytes)
     .sort((a, b) => Math.abs(b.bytes) - Math.abs(a.bytes))
     .slice(0, CHANGED_LINES)
     .sort((a, b) => b.bytes - a.bytes);
-  for (const { name, fill, source, bytes } of lines) {
-    addFigure(panel, fill ?? lineColours.get(space).get(name) ?? "other", name, change(bytes));
+  for (const { name, source, bytes } of lines) {
+    addFigure(panel, drawn.find((own) => own.name === name)?.fill ?? "other", name, change(bytes));
     if (source && name === lines[0].name) add(panel, "code", "source", source);
   }
   const rest = total - sum(lines.map((own) => own.bytes));
@@ -126,9 +132,9 @@ function drawTimeline(parent, timeline, id) {
   const isNear = (bytes) => bytes <= LEVEL_REACH * most(totals);
   timeline.hasEpochs = readings.at(-1).epoch > 1;
   const levels = timeline.levels.map(([name, values], index) => {
-    const isOn = index === 0 ? isNear(most(values)) : false;
-    const isWanted = timeline.needsLevels && (index === 0 ? timeline.isHost : index === timeline.levels.length - 1);
-    return { name, values, dash: DASHES[index % DASHES.length], isOn: isOn || isWanted };
+    // The first is what was reserved.
+    const isOn = timeline.blamedLevels.includes(name) || (index === 0 && isNear(most(values)));
+    return { name, values, dash: DASHES[index % DASHES.length], isOn };
   });
   const limits = timeline.limits.map(([name, bytes], index) => {
     return { name, bytes, dash: DASHES.at(-1 - (index % 3)), isOn: isNear(bytes) };
@@ -142,7 +148,7 @@ function drawTimeline(parent, timeline, id) {
     show();
   });
   const chart = new Chart(parent, id, `Live memory of ${title}`, tools, (panel, index, range) =>
-    range ? describeChange(panel, timeline, range) : describeReading(panel, timeline, bands, index),
+    range ? describeChange(panel, timeline, bands, range) : describeReading(panel, timeline, bands, index),
   );
   const show = () =>
     chart.show({
@@ -164,7 +170,9 @@ function drawTimeline(parent, timeline, id) {
       set(checked);
       show();
     });
-    return label.insertBefore(addShape(label, "svg", { width: 26, height: 12 }), label.lastChild.previousSibling);
+    const sample = addShape(label, "svg", { width: 26, height: 12 });
+    label.firstChild.after(sample);
+    return sample;
   };
   const swatch = addToggle("highest between readings", true, (checked) => (hasHighs = checked));
   addShape(swatch, "path", { class: "highs", d: "M1 1H25V11H1Z" });
