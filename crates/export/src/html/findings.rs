@@ -6,6 +6,7 @@ use gpumem_report::{Report, Verdict, space_name};
 use super::{bytes, sentence, text};
 
 const MAX_FINDINGS: usize = 50;
+const MAX_HANG_COLUMNS: usize = 16;
 
 pub fn all(report: &Report, lines: &[LineFigures]) -> String {
     let cards = report.cards().take(MAX_FINDINGS).enumerate();
@@ -92,7 +93,12 @@ fn listing(listing: &Listing) -> String {
         let roles = String::from_iter(line.roles.iter().map(|own| format!("<em>{own}</em>")));
         let class = if roles.is_empty() { "line" } else { "line marked" };
         let code = text(line.text.get(margin..).unwrap_or_default());
-        format!(r#"<div class="{class}"><i>{}</i><code>{code}</code>{roles}</div>"#, line.number)
+        // A line that wraps goes on under its own start.
+        let hang = (indent(&line.text).saturating_sub(margin) + 2).min(MAX_HANG_COLUMNS);
+        format!(
+            r#"<div class="{class}"><i>{}</i><code style="--hang:{hang}ch">{code}</code>{roles}</div>"#,
+            line.number
+        )
     };
     let runs = listing.lines.chunk_by(|a, b| a.number.abs_diff(b.number) == 1).filter_map(|run| {
         let is_written = |own: &SourceLine| !own.text.is_empty();

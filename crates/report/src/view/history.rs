@@ -203,8 +203,8 @@ fn readings<'a>(subject: &Subject<'a>, space: Space) -> Vec<(Origin<'a>, Reading
         high_bytes: None,
     };
     for index in 0..=periods.len() {
-        let (origin, end) = match periods.get(index) {
-            Some(period) => {
+        let (origin, end) = match periods.get(index).zip(live.get(index)) {
+            Some((period, point)) => {
                 let is_exit = index == last && process.has_ended;
                 let reading = Reading {
                     occasion: if is_exit { Occasion::Exit } else { Occasion::Period },
@@ -212,8 +212,8 @@ fn readings<'a>(subject: &Subject<'a>, space: Space) -> Vec<(Origin<'a>, Reading
                     allocations: before.allocations + period.events as f64,
                     step: source.map_or(0, |at| period.steps[at]),
                     epoch: period.epochs,
-                    live_bytes: live[index].end_bytes,
-                    high_bytes: Some(live[index].high_bytes),
+                    live_bytes: point.end_bytes,
+                    high_bytes: Some(point.high_bytes),
                 };
                 (Origin::Period(index), reading)
             }

@@ -17,7 +17,10 @@ class Chart {
     const body = add(parent, "div", "chart");
     this.side = add(body, "div");
     this.frame = withAttributes(add(this.side, "div", "plot"), {
-      tabindex: 0, role: "slider", "aria-label": label, "aria-valuemin": 0,
+      tabindex: 0,
+      role: "slider",
+      "aria-label": label,
+      "aria-valuemin": 0,
     });
     this.svg = addShape(this.frame, "svg", { "aria-hidden": true });
     this.overview = addShape(add(this.side, "div", "overview"), "svg", { "aria-hidden": true });
@@ -68,7 +71,11 @@ class Chart {
   }
 
   drawCursor() {
-    const { cursor, range, scale: { x, y, top, bottom, overlay } } = this;
+    const {
+      cursor,
+      range,
+      scale: { x, y, top, bottom, overlay },
+    } = this;
     overlay.replaceChildren();
     if (range) {
       const [from, to] = range.map(x);
@@ -95,7 +102,9 @@ class Chart {
     const at = clientX - this.svg.getBoundingClientRect().left;
     const distance = (index) => Math.abs(x(index) - at);
     const marked = this.model.marks.map((own) => own.index);
-    const near = marked.filter((own) => own >= first && own <= last && distance(own) <= SNAP_PIXELS);
+    const near = marked.filter(
+      (own) => own >= first && own <= last && distance(own) <= SNAP_PIXELS,
+    );
     if (snaps && near.length) return near.sort((a, b) => distance(a) - distance(b))[0];
     const after = indices(first, last).find((index) => x(index) > at);
     if (after === undefined || after === first) return after ?? last;
@@ -126,7 +135,10 @@ class Chart {
       this.moveTo(this.pointAt(event), false);
     };
     this.frame.onpointermove = (event) => {
-      if (press && (this.anchor !== null || Math.abs(event.clientX - press.clientX) > DRAG_PIXELS)) {
+      if (
+        press &&
+        (this.anchor !== null || Math.abs(event.clientX - press.clientX) > DRAG_PIXELS)
+      ) {
         this.anchor = this.pointAt(press, false);
         this.moveTo(this.pointAt(event, false), true);
       } else if (!this.range && this.pointAt(event) !== this.cursor) {
@@ -163,8 +175,20 @@ class Chart {
 
 function addChartHelp(parent) {
   addHelp(
-    parent, "Drag across the chart to see what grew, and then zoom in. ", "←", " ", "→", " move, ",
-    "Shift", " selects, ", "Enter", " zooms, ", "Esc", " undoes, and ", "P", " goes to the peak.",
+    parent,
+    "Drag across the chart to see what grew, and then zoom in. ",
+    "←",
+    " ",
+    "→",
+    " move, ",
+    "Shift",
+    " selects, ",
+    "Enter",
+    " zooms, ",
+    "Esc",
+    " undoes, and ",
+    "P",
+    " goes to the peak.",
   );
 }
 

@@ -42,9 +42,14 @@ function addCheckbox(parent, text, checked, onchange) {
 
 /** Buttons of which one is pressed. `onchange` gets its index. */
 function addChoice(parent, label, names, chosen, onchange) {
-  const group = withAttributes(add(parent, "div", "choice"), { role: "group", "aria-label": label });
+  const group = withAttributes(add(parent, "div", "choice"), {
+    role: "group",
+    "aria-label": label,
+  });
   const press = (pressed) => {
-    [...group.children].forEach((own, index) => own.setAttribute("aria-pressed", index === pressed));
+    [...group.children].forEach((own, index) =>
+      own.setAttribute("aria-pressed", index === pressed),
+    );
   };
   names.forEach((name, index) => {
     addButton(group, name, () => {
@@ -64,7 +69,8 @@ function addHelp(parent, ...pieces) {
 /** Gives the keys in `actions` to an element, unless the browser has a use for them. */
 function onKeys(element, actions) {
   element.addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.altKey || event.metaKey || !Object.hasOwn(actions, event.key)) return;
+    if (event.ctrlKey || event.altKey || event.metaKey || !Object.hasOwn(actions, event.key))
+      return;
     if (actions[event.key](event) === false) return;
     event.preventDefault();
     event.stopPropagation();

@@ -30,8 +30,15 @@ function percent(part, total) {
 function clock(seconds, decimals = seconds < 1 ? 3 : seconds < 120 ? 2 : 0) {
   if (seconds < 120 || decimals > 0) return `${seconds.toFixed(decimals)} s`;
   const all = Math.round(seconds);
-  const parts = [[Math.floor(all / 3600), "h"], [Math.floor(all / 60) % 60, "min"], [all % 60, "s"]];
-  return parts.filter(([amount]) => amount).map((part) => part.join(" ")).join(" ");
+  const parts = [
+    [Math.floor(all / 3600), "h"],
+    [Math.floor(all / 60) % 60, "min"],
+    [all % 60, "s"],
+  ];
+  return parts
+    .filter(([amount]) => amount)
+    .map((part) => part.join(" "))
+    .join(" ");
 }
 
 /** The least of 1, 2 or 5 times a power of ten that is at least `least`. */

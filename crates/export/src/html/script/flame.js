@@ -7,7 +7,8 @@ const KINDS = { user: "your code", python: "Python libraries", op: "op", native:
 /** The frames to draw when zoomed to `focus`: those above it in full, and those inside it. */
 function layOut(focus) {
   const frames = [];
-  for (let own = focus.parent; own; own = own.parent) frames.unshift({ node: own, start: 0, width: 1 });
+  for (let own = focus.parent; own; own = own.parent)
+    frames.unshift({ node: own, start: 0, width: 1 });
   frames.forEach((own, depth) => (own.depth = depth));
   const pending = [{ node: focus, depth: frames.length, start: 0, width: 1 }];
   for (const frame of pending) {
@@ -25,7 +26,12 @@ class Flame {
   constructor(section, data, search) {
     this.stacks = stacksOf(data.stacks);
     const spaces = [...new Set([...data.timelines, ...this.stacks].map((own) => own.space))];
-    const weights = [[PEAK, "At the peak"], [GROWTH, "Gained"], [LIVE, data.ending], [ALLOCATED, "Allocated in all"]];
+    const weights = [
+      [PEAK, "At the peak"],
+      [GROWTH, "Gained"],
+      [LIVE, data.ending],
+      [ALLOCATED, "Allocated in all"],
+    ];
     const wanted = { growing: GROWTH, leaked: LIVE }[data.verdict] ?? PEAK;
     const hasWanted = this.stacks.some((own) => own.space === spaces[0] && own.weights[wanted]);
     Object.assign(this, { data, search, zoom: new Zoom("stacks", () => this.draw()) });
@@ -44,7 +50,13 @@ class Flame {
     const tools = add(section, "div", "tools");
     addChoice(tools, "Space", spaces, 0, (index) => set({ space: spaces[index] }));
     const chosen = weights.findIndex(([own]) => own === this.options.weight);
-    addChoice(tools, "Weight", weights.map((own) => own[1]), chosen, (index) => set({ weight: weights[index][0] }));
+    addChoice(
+      tools,
+      "Weight",
+      weights.map((own) => own[1]),
+      chosen,
+      (index) => set({ weight: weights[index][0] }),
+    );
     search.addBox(tools, "Search frames");
     this.meaning = add(section, "p");
     const legend = add(section, "div", "legend");
@@ -53,15 +65,29 @@ class Flame {
         addKey(legend, kind, name);
         continue;
       }
-      const toggle = (isOn) => set({ hidden: new Set([...this.options.hidden, kind].filter((own) => !isOn || own !== kind)) });
+      const toggle = (isOn) =>
+        set({
+          hidden: new Set([...this.options.hidden, kind].filter((own) => !isOn || own !== kind)),
+        });
       addKey(addCheckbox(legend, "", !this.options.hidden.has(kind), toggle), kind, name);
     }
     addCheckbox(legend, "innermost first", false, (isInverted) => set({ isInverted }));
     this.matches = withAttributes(add(section, "p", "matches"), { role: "status" });
-    this.graph = withAttributes(add(section, "div", "flame"), { role: "group", "aria-label": "Flame graph" });
+    this.graph = withAttributes(add(section, "div", "flame"), {
+      role: "group",
+      "aria-label": "Flame graph",
+    });
     this.reading = add(section, "p", "reading");
-    addHelp(section, "A frame is as wide as its bytes, with what it calls below it. Click or ", "Enter",
-      " zooms, the arrow keys move, and ", "Esc", " or Back undoes. ", "/", " searches.");
+    addHelp(
+      section,
+      "A frame is as wide as its bytes, with what it calls below it. Click or ",
+      "Enter",
+      " zooms, the arrow keys move, and ",
+      "Esc",
+      " or Back undoes. ",
+      "/",
+      " searches.",
+    );
     this.listenToKeys();
     search.listen(() => this.build());
     this.build();
@@ -81,16 +107,24 @@ class Flame {
   }
 
   explain() {
-    const { options: { space, weight }, data, root } = this;
+    const {
+      options: { space, weight },
+      data,
+      root,
+    } = this;
     const total = size(root.bytes);
-    const sentences = [[
-      `These stacks gained ${total} after warm-up. Each is measured alone, so a line's may not add up to its figure in the table of lines.`,
-      `These stacks held ${total} at the ${space} peak.`,
-      `${data.ending}: ${total}.`,
-      `These stacks allocated ${total} over the whole run, whether or not they freed it.`,
-    ][weight]];
+    const sentences = [
+      [
+        `These stacks gained ${total} after warm-up. Each is measured alone, so a line's may not add up to its figure in the table of lines.`,
+        `These stacks held ${total} at the ${space} peak.`,
+        `${data.ending}: ${total}.`,
+        `These stacks allocated ${total} over the whole run, whether or not they freed it.`,
+      ][weight],
+    ];
     if (data.processCount > 1) {
-      sentences.push(`That adds up ${data.processCount} processes${weight === PEAK ? ", each at its own peak" : ""}.`);
+      sentences.push(
+        `That adds up ${data.processCount} processes${weight === PEAK ? ", each at its own peak" : ""}.`,
+      );
     }
     if (data.stacks.isPruned) sentences.push("The lightest frames are summed under their callers.");
     return sentences.join(" ");
@@ -98,9 +132,14 @@ class Flame {
 
   explainNoMatch() {
     if (!this.search.words.length) return "";
-    const elsewhere = this.stacks.filter((own) => own.calls.some(this.isFound)).map((own) => own.space);
-    if (elsewhere.includes(this.options.space)) return "No frame matches at this weight, but some do at another.";
-    return elsewhere.length ? `No frame matches here, but some do in ${elsewhere[0]}.` : "No frame matches.";
+    const elsewhere = this.stacks
+      .filter((own) => own.calls.some(this.isFound))
+      .map((own) => own.space);
+    if (elsewhere.includes(this.options.space))
+      return "No frame matches at this weight, but some do at another.";
+    return elsewhere.length
+      ? `No frame matches here, but some do in ${elsewhere[0]}.`
+      : "No frame matches.";
   }
 
   draw() {
@@ -139,10 +178,11 @@ class Flame {
 
   listenToKeys() {
     const go = (find) => () => void find(this.chosen)?.button.focus();
-    const beside = (side) => go((from) => {
-      const row = this.frames.filter((own) => own.depth === from.depth);
-      return row[row.indexOf(from) + side];
-    });
+    const beside = (side) =>
+      go((from) => {
+        const row = this.frames.filter((own) => own.depth === from.depth);
+        return row[row.indexOf(from) + side];
+      });
     onKeys(this.graph, {
       ArrowUp: go((from) => this.frames.find((own) => own.node === from.node.parent)),
       ArrowDown: go((from) => this.frames.find((own) => own.node.parent === from.node)),

@@ -43,11 +43,16 @@ function drawMap({ space, kind, request, largestHole, stretches }) {
   add(section, "p", "", explainHoles(request, free, largest));
 
   const lengths = add(section, "div", "lengths");
-  const compared = [["The request", request, "request"], ["The largest hole", largest, "hole"], ["All holes", free, "hole"]];
+  const compared = [
+    ["The request", request, "request"],
+    ["The largest hole", largest, "hole"],
+    ["All holes", free, "hole"],
+  ];
   for (const [name, bytes, fill] of compared) {
     add(lengths, "span", "", name);
     add(lengths, "b", "", size(bytes));
-    add(add(lengths, "div"), "i", fill).style.width = `${(100 * bytes) / Math.max(request, free, 1)}%`;
+    add(add(lengths, "div"), "i", fill).style.width =
+      `${(100 * bytes) / Math.max(request, free, 1)}%`;
   }
 
   const held = new Map();
@@ -57,13 +62,17 @@ function drawMap({ space, kind, request, largestHole, stretches }) {
   const lines = [...held.keys()].sort((a, b) => held.get(b) - held.get(a));
   const colours = coloursOf(space, lines);
   const map = withAttributes(add(section, "div", "map"), {
-    tabindex: 0, role: "slider", "aria-label": `Blocks and holes of ${space}`,
-    "aria-valuemin": 0, "aria-valuemax": stretches.length - 1,
+    tabindex: 0,
+    role: "slider",
+    "aria-label": `Blocks and holes of ${space}`,
+    "aria-valuemin": 0,
+    "aria-valuemax": stretches.length - 1,
   });
   const pieces = drawStrips(map, stretches, colours);
   const legend = add(section, "div", "legend");
   addKey(legend, "hole", "hole");
-  for (const line of lines.filter((own) => colours.has(own))) addKey(legend, colours.get(line), line);
+  for (const line of lines.filter((own) => colours.has(own)))
+    addKey(legend, colours.get(line), line);
   if (lines.some((own) => !colours.has(own))) addKey(legend, "other", "other lines");
   const reading = add(section, "p", "reading");
 
@@ -75,9 +84,18 @@ function drawMap({ space, kind, request, largestHole, stretches }) {
     reading.textContent = describeStretch(stretches[chosen]);
     withAttributes(map, { "aria-valuenow": chosen, "aria-valuetext": reading.textContent });
   };
-  pieces.forEach((own, index) => own.forEach((piece) => (piece.onpointerenter = () => choose(index))));
+  pieces.forEach((own, index) =>
+    own.forEach((piece) => (piece.onpointerenter = () => choose(index))),
+  );
   const by = (stride) => () => choose(chosen + stride);
   onKeys(map, { ArrowLeft: by(-1), ArrowRight: by(1), Home: by(-Infinity), End: by(Infinity) });
   choose(stretches.findIndex((own) => own.line === null && own.free === largest));
-  addHelp(section, "Addresses run along each strip and on into the next. ", "←", " ", "→", " move from block to hole.");
+  addHelp(
+    section,
+    "Addresses run along each strip and on into the next. ",
+    "←",
+    " ",
+    "→",
+    " move from block to hole.",
+  );
 }

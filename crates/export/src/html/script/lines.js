@@ -6,9 +6,19 @@ const MORE_ROWS = 100;
 function drawLines({ rows, rowCount, ending, verdict }, search) {
   if (!rows.length) return;
   const section = reveal("lines");
-  const figures = { growth: "Gained after warm-up", atPeak: "Held at the space's peak", highest: "Its own highest", live: ending };
+  const figures = {
+    growth: "Gained after warm-up",
+    atPeak: "Held at the space's peak",
+    highest: "Its own highest",
+    live: ending,
+  };
   const headings = ["Line", "Space", ...Object.values(figures)];
-  add(section, "p", "", "A line's own highest may have come at another moment than its space's peak. It is an upper bound where several stacks pass through the line. Imports and start-up are left out.");
+  add(
+    section,
+    "p",
+    "",
+    "A line's own highest may have come at another moment than its space's peak. It is an upper bound where several stacks pass through the line. Imports and start-up are left out.",
+  );
   search.addBox(add(section, "div", "tools"), "Search files, functions, ops and source");
   const table = addTable(section, headings);
   const footer = add(section, "div", "tools");
@@ -22,8 +32,16 @@ function drawLines({ rows, rowCount, ending, verdict }, search) {
 
   const addLine = (row) => {
     const figure = (name) => (row.isEstimate && row[name] ? "~" : "") + size(row[name]);
-    const cell = addRow(table.tBodies[0], headings, ["", row.where, ...Object.keys(figures).map(figure)]).firstChild;
-    addKey(cell, lineColours.get(row.space)?.get(row.line.replace(/ \(inferred\)$/, "")) ?? "blank", row.line).title = row.path;
+    const cell = addRow(table.tBodies[0], headings, [
+      "",
+      row.where,
+      ...Object.keys(figures).map(figure),
+    ]).firstChild;
+    addKey(
+      cell,
+      lineColours.get(row.space)?.get(row.line.replace(/ \(inferred\)$/, "")) ?? "blank",
+      row.line,
+    ).title = row.path;
     if (row.source) add(cell, "code", "source", row.source);
     const isSought = (op) => search.words.some((word) => op.toLowerCase().includes(word));
     const op = row.ops.find(isSought) ?? row.op;
@@ -32,11 +50,16 @@ function drawLines({ rows, rowCount, ending, verdict }, search) {
   };
   const show = () => {
     // A flame graph calls an op's frame "op" and its name.
-    const found = rows.filter((own) => search.matches(own.ops.length ? `op ${own.text}` : own.text));
+    const found = rows.filter((own) =>
+      search.matches(own.ops.length ? `op ${own.text}` : own.text),
+    );
     table.tBodies[0].replaceChildren();
     found.slice(0, room).forEach(addLine);
     more.hidden = found.length <= room;
-    const rest = rowCount > rows.length ? ` The page has ${whole(rows.length)} of ${whole(rowCount)}, and the CSV format all.` : "";
+    const rest =
+      rowCount > rows.length
+        ? ` The page has ${whole(rows.length)} of ${whole(rowCount)}, and the CSV format all.`
+        : "";
     status.textContent = found.length
       ? `Showing ${whole(Math.min(room, found.length))} of ${count(found.length, "line")}.${rest}`
       : `No line matches. The frames of libraries are only in the flame graph.${rest}`;

@@ -7,7 +7,11 @@ class Search {
   listeners = [];
 
   addBox(parent, label) {
-    const box = withAttributes(add(parent, "input"), { type: "search", placeholder: label, "aria-label": label });
+    const box = withAttributes(add(parent, "input"), {
+      type: "search",
+      placeholder: label,
+      "aria-label": label,
+    });
     box.oninput = () => {
       this.words = box.value.toLowerCase().split(/\s+/).filter(Boolean);
       for (const other of this.boxes) if (other !== box) other.value = box.value;

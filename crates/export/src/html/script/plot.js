@@ -15,9 +15,14 @@
 const MARGIN = { left: 68, right: 14, top: 24 };
 const ROW_PIXELS = 18;
 const LETTER_PIXELS = 7.4;
+/** Epochs that lie closer than this, on average, get no lines. */
+const EPOCH_PIXELS = 24;
 const HEADROOM = 1.14;
 
-/** Returns the scale: `x` gives a point's pixel, and the plot lies from `top` to `bottom`. `overlay` is for a cursor. */
+/**
+ * Returns the scale: `x` gives a point's pixel, and the plot lies from `top` to `bottom`.
+ * Its `overlay` is for a cursor.
+ */
 function plot(svg, model, [first, last], width) {
   const { xs, totals, highs = [], levels = [], limits = [], rulers = [] } = model;
   const bottom = width < 560 ? 230 : 300;
@@ -28,7 +33,11 @@ function plot(svg, model, [first, last], width) {
   const ceiling = HEADROOM * most([1, ...heights.map(most), ...limits.map((own) => own.bytes)]);
   const across = (value) => left + ((value - from) / (to - from)) * (right - left);
   const scale = {
-    left, right, bottom, first, last,
+    left,
+    right,
+    bottom,
+    first,
+    last,
     top: MARGIN.top,
     x: (index) => across(xs[index]),
     y: (bytes) => bottom - (bytes / ceiling) * (bottom - MARGIN.top),
@@ -42,12 +51,24 @@ function plot(svg, model, [first, last], width) {
     addShape(svg, "text", { x: left - 6, y: y + 4, "text-anchor": "end" }, label);
   }
   const ticks = model.ticks(from, to, Math.max((right - left) / 90, 2));
-  plotLabels(svg, scale, 0, ticks.map(([at, label]) => [across(at), label]), false);
+  plotLabels(
+    svg,
+    scale,
+    0,
+    ticks.map(([at, label]) => [across(at), label]),
+    false,
+  );
   plotHighs(svg, scale, model);
   plotBands(svg, scale, model);
   rulers.forEach(({ marks, hasLines }, row) => {
     const inside = marks.filter(({ index }) => index >= first && index <= last);
-    plotLabels(svg, scale, row + 1, inside.map((own) => [scale.x(own.index), own.label]), hasLines);
+    plotLabels(
+      svg,
+      scale,
+      row + 1,
+      inside.map((own) => [scale.x(own.index), own.label]),
+      hasLines,
+    );
   });
   for (const { dash, values } of levels) {
     const points = indices(first, last).filter((index) => values[index] !== null);
@@ -103,12 +124,12 @@ function plotHighs(svg, { x, y, first, last, bottom }, { highs = [] }) {
 }
 
 /** A row of labels under the axis. Those that would touch the one before are left out. */
-function plotLabels(svg, { right, top, bottom }, row, labels, hasLines) {
+function plotLabels(svg, { left, right, top, bottom }, row, labels, hasLines) {
   let free = 0;
   for (const [x, label] of labels) {
     const half = (label.length * LETTER_PIXELS) / 2;
     const middle = Math.min(x, right + MARGIN.right - half);
-    if (hasLines && labels.length <= 60) {
+    if (hasLines && labels.length * EPOCH_PIXELS <= right - left) {
       addShape(svg, "path", { class: "epoch", d: `M${x} ${top}V${bottom}` });
     }
     if (middle - half < free) continue;
@@ -150,7 +171,13 @@ function plotMarks(svg, { x, y, first, last, left, right, top, bottom }, { marks
       hasAlarm = true;
     } else {
       addShape(svg, "circle", { class: "peak", cx: x(index), cy: y(totals[index]), r: 4.5 });
-      const box = { x: middle - half, y: y(totals[index]) - 28, width: 2 * half, height: 19, rx: 4 };
+      const box = {
+        x: middle - half,
+        y: y(totals[index]) - 28,
+        width: 2 * half,
+        height: 19,
+        rx: 4,
+      };
       addShape(svg, "rect", { class: "tag", ...box });
       addShape(svg, "text", { ...text, y: box.y + 14, class: "strong" }, label);
     }

@@ -56,11 +56,15 @@ function groupsOf(step, tensors, by, peak) {
   }
   if (by === "category") {
     const order = [...new Set(["other", "weights", "optimizer", "inputs", ...step.categories])];
-    return order.filter((name) => groups.has(name)).map((name) => ({ ...groups.get(name), fill: name }));
+    return order
+      .filter((name) => groups.has(name))
+      .map((name) => ({ ...groups.get(name), fill: name }));
   }
   const ranked = [...groups.values()].filter((own) => own.name);
   ranked.sort((a, b) => b.atPeak - a.atPeak || b.all - a.all);
-  const names = ranked.filter((own) => own.all >= SMALLEST_GROUP * step.bytes).map((own) => own.name);
+  const names = ranked
+    .filter((own) => own.all >= SMALLEST_GROUP * step.bytes)
+    .map((own) => own.name);
   const byRank = () => new Map(COLOURS.map((own, rank) => [names[rank], own]));
   const colours = by === "line" ? coloursOf(step.space, names) : byRank();
   const rest = ranked.filter((own) => !colours.has(own.name)).flatMap((own) => own.tensors);
@@ -133,32 +137,48 @@ function drawStep(parent, step, id) {
   const describe = (panel, index, range) => {
     const [first, last] = range ?? [index, index];
     const figure = (values) => (range ? change(values[last] - values[first]) : size(values[index]));
-    const lead = moments[index] !== peak ? "At" : step.wasRefused ? "At the refusal," : "At the step's peak,";
+    const lead =
+      moments[index] !== peak ? "At" : step.wasRefused ? "At the refusal," : "At the step's peak,";
     const when = range
       ? `From allocation ${whole(moments[first])} to ${whole(moments[last])}`
       : `${lead} allocation ${whole(moments[index])} of ${whole(end)}`;
     const isRefused = step.wasRefused && moments[last] === end;
     const gist = addReading(panel, when, figure(totals), isRefused ? "needed" : "live");
-    for (const own of [...groups].reverse()) addFigure(panel, own.fill, own.name, figure(own.values));
+    for (const own of [...groups].reverse())
+      addFigure(panel, own.fill, own.name, figure(own.values));
     listTensors(list, tensors, moments[index]);
     return gist;
   };
   const show = (by) => {
-    groups = groupsOf(step, tensors, by, peak).map((own) => ({ ...own, values: sample(own.tensors) }));
+    groups = groupsOf(step, tensors, by, peak).map((own) => ({
+      ...own,
+      values: sample(own.tensors),
+    }));
     const bands = groups.flatMap(({ name, fill, tensors: members }) => [
       { fill, title: name, values: sample(members.filter((own) => !drawn.has(own))) },
-      ...members.filter((own) => drawn.has(own)).sort((a, b) => a.born - b.born).map((own) => ({
-        fill: own.bytes > step.bytes / 100 ? `${fill} edged` : fill,
-        title: `${size(own.bytes)} ${nameOf(own)}, ${lifeOf(own)}`,
-        values: moments.map((moment) => (own.born <= moment && moment <= own.last ? own.bytes : 0)),
-      })),
+      ...members
+        .filter((own) => drawn.has(own))
+        .sort((a, b) => a.born - b.born)
+        .map((own) => ({
+          fill: own.bytes > step.bytes / 100 ? `${fill} edged` : fill,
+          title: `${size(own.bytes)} ${nameOf(own)}, ${lifeOf(own)}`,
+          values: moments.map((moment) =>
+            own.born <= moment && moment <= own.last ? own.bytes : 0,
+          ),
+        })),
     ]);
     const marks = [{ index: moments.indexOf(peak), label }];
     chart.show({ xs, totals, bands, marks, ticks: countTicks, isStepped: true });
   };
   const ways = ["category", "layer", "line"].filter((by) => tensors.some((own) => own[by]));
   const tools = add(parent, "div", "tools");
-  addChoice(tools, "Colours", ways.map((by) => `By ${by}`), 0, (index) => show(ways[index]));
+  addChoice(
+    tools,
+    "Colours",
+    ways.map((by) => `By ${by}`),
+    0,
+    (index) => show(ways[index]),
+  );
   const chart = new Chart(parent, id, `Tensors of one step on ${step.space}`, tools, describe);
   add(chart.side, "p", "help", "Each band is a tensor. The axis counts the step's allocations.");
   const list = add(parent, "div");

@@ -28,7 +28,10 @@ function coloursOf(space, lines) {
 function bandsOf({ space, readings, bands, startUp }) {
   const peak = most(readings.map((own) => own.live));
   const telling = bands.filter((own, index) => !index || most(own.values) >= TELLING_SHARE * peak);
-  const colours = coloursOf(space, telling.map((own) => own.name));
+  const colours = coloursOf(
+    space,
+    telling.map((own) => own.name),
+  );
   const named = bands.filter((own) => colours.has(own.name));
   const rest = readings.map(({ live }, index) => {
     return Math.max(live - startUp[index] - sum(named.map((own) => own.values[index])), 0);
@@ -44,11 +47,15 @@ function bandsOf({ space, readings, bands, startUp }) {
 function homeOf(readings, marks) {
   const end = readings.length - 1;
   const share = (first, last) =>
-    (readings[last].seconds - readings[first].seconds) / (readings[end].seconds - readings[0].seconds);
+    (readings[last].seconds - readings[first].seconds) /
+    (readings[end].seconds - readings[0].seconds);
   const before = (test) => Math.max(readings.findIndex(test) - 1, 0);
   const marked = marks.map((own) => own.index);
   const lastStep = readings.findIndex((own) => own.step === readings[end].step);
-  const first = Math.min(before((own) => own.step > 1), ...marked.map((own) => Math.max(own - 1, 0)));
+  const first = Math.min(
+    before((own) => own.step > 1),
+    ...marked.map((own) => Math.max(own - 1, 0)),
+  );
   const last = Math.max(lastStep, ...marked);
   if (readings[end].step > 2 && last - first >= 8 && share(first, last) < 0.4) return [first, last];
   const used = before((own) => own.live > 0 || own.high > 0);
@@ -65,18 +72,27 @@ function rulerOf(readings, counted) {
 }
 
 function marksOf({ readings, isEstimate }) {
-  const marked = (wanted) => readings.flatMap((own, index) => (own.occasion === wanted ? [index] : []));
+  const marked = (wanted) =>
+    readings.flatMap((own, index) => (own.occasion === wanted ? [index] : []));
   const at = (index) => `at ${clock(readings[index].seconds)}`;
   const figure = (index) => (isEstimate ? "~" : "") + size(readings[index].live);
   return [
     ...marked("peak").map((index) => ({ index, label: `peak ${figure(index)} ${at(index)}` })),
-    ...marked("failure").map((index) => ({ index, label: `out of memory ${at(index)}`, isAlarm: true })),
+    ...marked("failure").map((index) => ({
+      index,
+      label: `out of memory ${at(index)}`,
+      isAlarm: true,
+    })),
   ];
 }
 
 function momentOf({ occasion, seconds, step, epoch }, hasEpochs) {
   if (occasion === "exit") return "after exit";
-  const parts = [clock(seconds), step && `step ${whole(step)}`, hasEpochs && epoch && `epoch ${epoch}`];
+  const parts = [
+    clock(seconds),
+    step && `step ${whole(step)}`,
+    hasEpochs && epoch && `epoch ${epoch}`,
+  ];
   return parts.filter(Boolean).join(", ");
 }
 
@@ -84,8 +100,17 @@ function describeReading(panel, timeline, bands, index) {
   const reading = timeline.readings[index];
   const moment = momentOf(reading, timeline.hasEpochs);
   const lead = OCCASIONS[reading.occasion];
-  const when = lead ? `${lead}, ${moment}` : reading.occasion === "exit" ? "After exit" : `At ${moment}`;
-  const gist = addReading(panel, when, (timeline.isEstimate ? "~" : "") + size(reading.live), "live");
+  const when = lead
+    ? `${lead}, ${moment}`
+    : reading.occasion === "exit"
+      ? "After exit"
+      : `At ${moment}`;
+  const gist = addReading(
+    panel,
+    when,
+    (timeline.isEstimate ? "~" : "") + size(reading.live),
+    "live",
+  );
   bands.forEach(({ fill, name, source, values }, rank) => {
     addFigure(panel, fill, name, size(values[index]), source ?? name);
     if (source && rank < QUOTED_LINES) add(panel, "code", "source", source);
@@ -102,9 +127,17 @@ function describeChange(panel, timeline, drawn, [first, last]) {
   const gain = (values) => values[last] - values[first];
   const total = gain(readings.map((own) => own.live));
   const steps = readings[last].step - readings[first].step;
-  const when = `From ${momentOf(readings[first])} to ${momentOf(readings[last])}`;
+  const [from, to] = [first, last].map((index) =>
+    momentOf(readings[index]).replace(/, (.*)/, " ($1)"),
+  );
+  const when = `From ${from} to ${to}`;
   const rate = steps > 1 && total ? `, ${change(total / steps)} a step` : "";
-  const gist = addReading(panel, when, (isEstimate ? "~" : "") + change(total), `live${rate}`);
+  const gist = addReading(
+    panel,
+    when,
+    change(total),
+    `live${isEstimate ? " (estimate)" : ""}${rate}`,
+  );
   const lines = [...bands, { name: START_UP, values: startUp }]
     .map((own) => ({ ...own, bytes: gain(own.values) }))
     .filter((own) => own.bytes)
@@ -117,10 +150,12 @@ function describeChange(panel, timeline, drawn, [first, last]) {
   }
   const rest = total - sum(lines.map((own) => own.bytes));
   if (rest) addFigure(panel, "other", "other lines", change(rest));
-  if (!lines.length && !rest) add(panel, "p", "", "Each line held as much at the end as at the start.");
+  if (!lines.length && !rest)
+    add(panel, "p", "", "Each line held as much at the end as at the start.");
   const others = add(panel, "div", "levels");
   for (const [name, values] of levels) {
-    if (values[first] !== null && values[last] !== null) addFigure(others, "", name, change(gain(values)));
+    if (values[first] !== null && values[last] !== null)
+      addFigure(others, "", name, change(gain(values)));
   }
   return gist;
 }
@@ -148,7 +183,9 @@ function drawTimeline(parent, timeline, id) {
     show();
   });
   const chart = new Chart(parent, id, `Live memory of ${title}`, tools, (panel, index, range) =>
-    range ? describeChange(panel, timeline, bands, range) : describeReading(panel, timeline, bands, index),
+    range
+      ? describeChange(panel, timeline, bands, range)
+      : describeReading(panel, timeline, bands, index),
   );
   const show = () =>
     chart.show({
@@ -191,12 +228,24 @@ function drawTimelines({ timelines, timelineCount }) {
   const section = reveal("timeline");
   const choose = (chosen) => {
     holders.forEach((own, index) => (own.hidden = index !== chosen));
-    if (!holders[chosen].firstChild) drawTimeline(holders[chosen], timelines[chosen], `timeline ${chosen}`);
+    if (!holders[chosen].firstChild)
+      drawTimeline(holders[chosen], timelines[chosen], `timeline ${chosen}`);
   };
-  addChoice(add(section, "div", "tabs"), "Space", timelines.map((own) => own.title), 0, choose);
+  addChoice(
+    add(section, "div", "tabs"),
+    "Space",
+    timelines.map((own) => own.title),
+    0,
+    choose,
+  );
   const holders = timelines.map(() => add(section, "div"));
   if (timelineCount > timelines.length) {
-    add(section, "p", "", `These are ${timelines.length} of ${timelineCount}. The Perfetto format has all.`);
+    add(
+      section,
+      "p",
+      "",
+      `These are ${timelines.length} of ${timelineCount}. The Perfetto format has all.`,
+    );
   }
   choose(0);
 }

@@ -30,7 +30,8 @@ class Zoom {
   }
 
   to(view) {
-    if (JSON.stringify(view) !== JSON.stringify(this.view)) setViews(this.id, [...this.views, view]);
+    if (JSON.stringify(view) !== JSON.stringify(this.view))
+      setViews(this.id, [...this.views, view]);
   }
 
   /** Returns whether there was a zoom to undo. */
@@ -67,7 +68,11 @@ function followHistory() {
   onKeys(document, {
     Escape: ({ target }) => {
       const id = zoomed().at(-1);
-      return Boolean(id) && !(target.type === "search" && target.value) && setViews(id, zooms[id].slice(0, -1));
+      return (
+        Boolean(id) &&
+        !(target.type === "search" && target.value) &&
+        setViews(id, zooms[id].slice(0, -1))
+      );
     },
   });
 }
