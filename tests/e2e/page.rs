@@ -33,7 +33,8 @@ fn assert_has(value: &Value, words: &str) {
 
 /// Checks what every page must do, and returns what else was seen.
 fn browse(browser: &str, page: &Path, searches: &str) -> Value {
-    let job = Job::new(python_with("readers")).without_preload().env("BROWSER", browser);
+    let python = python_with(if browser == "firefox" { "firefox" } else { "readers" });
+    let job = Job::new(python).without_preload().env("BROWSER", browser);
     let job = job.arg(source("tests/programs/browse.py")).arg(page).args([searches, "page.png"]);
     let seen: Value = serde_json::from_str(&job.run().stdout).unwrap();
     let troubles = json!([seen["faults"], seen["requests"], seen["strangers"]]);

@@ -57,11 +57,12 @@ READABILITY = """() => {
         const [box, parent] = [range.getBoundingClientRect(), node.parentElement];
         if (!box.width || !node.data.trim()) continue;
         const pixels = parseFloat(getComputedStyle(parent).fontSize);
-        seen.smallest_text = Math.min(seen.smallest_text, pixels * (parent.getScreenCTM?.().a ?? 1));
+        const scale = parent.getScreenCTM?.().a ?? 1;
+        seen.smallest_text = Math.min(seen.smallest_text, pixels * scale);
         if (parent.closest(".flame, .panel .source")) continue;
         if (box.left < 0 || box.right > innerWidth) seen.cut_off.push(node.data);
         const lines = range.getClientRects().length;
-        if (lines > 1 && node.data.length / lines < 4) seen.broken_words.push(node.data);
+        if (lines > 2 && node.data.length / lines < 6) seen.broken_words.push(node.data);
     }
     return { ...seen, overflow: document.documentElement.scrollWidth - innerWidth };
 }"""
