@@ -2,8 +2,8 @@
 
 /** A longer step is drawn at the fullest moment of each of this many stretches. */
 const STEP_POINTS = 600;
-/** The rest are summed for each colour. */
-const DRAWN_TENSORS = 200;
+/** The rest, and those under this share of the peak, are summed for each colour. */
+const [DRAWN_TENSORS, THINNEST_TENSOR] = [200, 0.002];
 const LISTED_TENSORS = 5;
 /** A layer or a line gets a colour if it allocated this share of the peak. */
 const SMALLEST_GROUP = 0.001;
@@ -109,7 +109,8 @@ function lifeOf({ born, last, died }) {
 
 function drawStep(parent, step, id) {
   const tensors = step.tensors.map(([born, died, bytes, origin]) => {
-    return { ...step.origins[origin], origin, born, died, bytes };
+    const { category, layer, line, op, shape } = step.origins[origin];
+    return { category, layer, line, op, shape, origin, born, last: born, died, bytes };
   });
   const end = renumber(tensors);
   if (!end) return;
@@ -130,7 +131,11 @@ function drawStep(parent, step, id) {
     const levels = levelsOf(some, end);
     return moments.map((moment) => levels[moment]);
   };
-  const [totals, drawn] = [sample(tensors), new Set(tensors.slice(0, DRAWN_TENSORS))];
+  const isVisible = (own) => own.bytes >= THINNEST_TENSOR * step.bytes;
+  const [totals, drawn] = [
+    sample(tensors),
+    new Set(tensors.slice(0, DRAWN_TENSORS).filter(isVisible)),
+  ];
   const label = `${step.wasRefused ? "with the refused tensor" : "peak"} ${size(step.bytes)}`;
 
   let groups;
@@ -180,7 +185,12 @@ function drawStep(parent, step, id) {
     (index) => show(ways[index]),
   );
   const chart = new Chart(parent, id, `Tensors of one step on ${step.space}`, tools, describe);
-  add(chart.side, "p", "help", "Each band is a tensor. The axis counts the step's allocations.");
+  add(
+    chart.side,
+    "p",
+    "help",
+    "Each large tensor is a band. The axis counts the step's allocations.",
+  );
   const list = add(parent, "div");
   show(ways[0]);
 }
