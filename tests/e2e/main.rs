@@ -32,6 +32,7 @@ mod marks;
 mod mirrored;
 mod notebook;
 mod packages;
+mod page;
 mod parts;
 mod peaks;
 mod pool;

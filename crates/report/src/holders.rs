@@ -184,7 +184,8 @@ impl<'a> Holding<'a> {
     }
 }
 
-/// Whether most of what a search sought came from callsites that gained a finding's bytes.
+/// Whether most of what a search sought came from callsites that gained a finding's bytes. A finding may
+/// span several lines, and a search of only the others says nothing of the one that it names.
 fn is_of_line(search: &Search, finding: &Finding, gained_bytes: u64) -> bool {
     let gainers = || finding.sites.iter().filter(|site| site.bytes > 0);
     let balance =
@@ -192,7 +193,9 @@ fn is_of_line(search: &Search, finding: &Finding, gained_bytes: u64) -> bool {
             true => own.bytes as f64,
             false => -(own.bytes as f64),
         });
+    let is_sought = |site: &Site| search.callsites.iter().any(|own| own.callsite == site.index);
     search.occasion == Occasion::Growth
+        && gainers().any(|site| site.culprit() == finding.culprit() && is_sought(site))
         && search.holders.sought_bytes >= gained_bytes / TELLING_PART
         && balance.sum::<f64>() > 0.0
 }

@@ -13,7 +13,7 @@ use gpumem_record::{
     Category, FrameworkId, Gauge, Kind, LayerPeak, Plan, Record, Space, StepTrace,
 };
 pub(crate) use savings::Saving;
-use traced::Traced;
+pub(crate) use traced::Traced;
 
 use crate::blame::Frame;
 use crate::failure::Shortage;
@@ -178,7 +178,11 @@ impl<'a> StepPeak<'a> {
     }
 }
 
-fn trace_of(record: &Record, space: Space, refused_ns: Option<u64>) -> Option<&StepTrace> {
+pub(crate) fn trace_of(
+    record: &Record,
+    space: Space,
+    refused_ns: Option<u64>,
+) -> Option<&StepTrace> {
     let mut traces = record.step_traces.iter();
     traces.find(|own| Space::Device(own.device) == space && own.refused_ns == refused_ns)
 }

@@ -124,22 +124,29 @@ impl<'a> Traced<'a> {
     }
 
     pub fn summarise(&self, subject: &Subject) -> Plan {
-        let defined = subject.sites.iter().filter_map(|site| {
-            let line = match site.framework() {
-                FrameworkId::PyTorch => site.stack.tags.forward_line.or_else(|| site.users_line()),
-                _ => {
-                    site.definition.filter(|_| !site.definition_is_inferred)?.lines.first().copied()
-                }
-            };
-            Some((site.at_peak_bytes, site.op()?, line?))
-        });
-        // Of the lines that run ops of one name, the heaviest comes last and stands.
-        let mut defined = Vec::from_iter(defined);
-        defined.sort_by_key(|own| own.0);
-        let lines = BTreeMap::from_iter(defined.into_iter().map(|own| (own.1, own.2)));
-        let definition = &|op: &str| lines.get(op).copied();
-        self.step.summarise(&Names { scopes: &subject.record.scopes, definition })
+        with_names(subject, |names| self.step.summarise(names))
     }
+
+    /// The layer of each tensor.
+    pub fn layers(&self, subject: &Subject) -> Vec<Option<&'a str>> {
+        with_names(subject, |names| self.step.layers(names))
+    }
+}
+
+fn with_names<T>(subject: &Subject, read: impl FnOnce(&Names) -> T) -> T {
+    let defined = subject.sites.iter().filter_map(|site| {
+        let line = match site.framework() {
+            FrameworkId::PyTorch => site.stack.tags.forward_line.or_else(|| site.users_line()),
+            _ => site.definition.filter(|_| !site.definition_is_inferred)?.lines.first().copied(),
+        };
+        Some((site.at_peak_bytes, site.op()?, line?))
+    });
+    // Of the lines that run ops of one name, the heaviest comes last and stands.
+    let mut defined = Vec::from_iter(defined);
+    defined.sort_by_key(|own| own.0);
+    let lines = BTreeMap::from_iter(defined.into_iter().map(|own| (own.1, own.2)));
+    let definition = &|op: &str| lines.get(op).copied();
+    read(&Names { scopes: &subject.record.scopes, definition })
 }
 
 /// Whether an op of a graph brings a tensor from another device.

@@ -85,7 +85,7 @@ impl Live<'_> {
         });
         if let Some(search) = &entry.search {
             let holding = Holding::of_search(entry.site.record, search);
-            details.extend(holders::of(holding, Some(&entry.site), MAX_PATHS));
+            details.extend(holders::of(holding, Some(&entry.site), MAX_PATHS, super::COLUMNS));
             let mut paths = search.holders.paths.iter().take(MAX_PATHS);
             if entry.cell.is_some() && paths.any(|own| is_output_history(&own.path)) {
                 details.push(OUTPUT_HISTORY.into());

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use gpumem_record::{Gauge, Levels, Process, Space, Usage};
+use gpumem_record::{FrameworkId, Gauge, Levels, Process, Space, Usage};
 
 use crate::subject::Subject;
 use crate::{Report, json, words};
@@ -21,8 +21,9 @@ pub struct Timeline<'a> {
     pub high_bytes: Vec<u64>,
     /// What the driver gave or, for the host, the resident set.
     pub reserved_bytes: Vec<u64>,
-    /// What TensorFlow's allocators count as in use.
+    /// What the frameworks' allocators count as in use.
     pub tensor_bytes: Vec<u64>,
+    tensors_name: &'static str,
     /// Each with its name, lowest first.
     pub limits: Vec<(&'static str, u64)>,
     /// When requests failed for good.
@@ -51,7 +52,7 @@ impl Timeline<'_> {
             (reserved, &self.reserved_bytes),
         ];
         let has_tensors = self.tensor_bytes.iter().any(|&bytes| bytes > 0);
-        levels.extend(has_tensors.then_some(("TensorFlow's tensors", &self.tensor_bytes[..])));
+        levels.extend(has_tensors.then_some((self.tensors_name, &self.tensor_bytes[..])));
         levels
     }
 
@@ -111,12 +112,16 @@ fn timeline<'a>(subject: &Subject<'a>, space: Space, usage: &Usage) -> Timeline<
         let counts = record.periods.iter().map(|period| period.steps).chain([record.process.steps]);
         counts.take(count).map(move |counts| counts[source as usize])
     });
+    let mut tensors =
+        subject.sites.iter().filter(|own| own.space == space && own.stack.tags.kind.is_tensor());
+    let are_tensorflows = tensors.all(|own| own.framework() == FrameworkId::TensorFlow);
+    let is_jaxs_limit = usage.tensor_limit_owner == Some(FrameworkId::Jax);
     let limits = [
         usage.limit.map(|limit| ("gpumem's limit", limit.bytes)),
         usage
             .tensor_limit_bytes
             .filter(|_| matches!(space, Space::Device(_)))
-            .map(|bytes| ("TensorFlow's limit", bytes)),
+            .map(|bytes| (if is_jaxs_limit { "JAX's limit" } else { "TensorFlow's limit" }, bytes)),
         usage.capacity.map(|capacity| (json::bound(capacity.bound), capacity.bytes)),
     ];
     let mut limits: Vec<_> = limits.into_iter().flatten().collect();
@@ -130,6 +135,7 @@ fn timeline<'a>(subject: &Subject<'a>, space: Space, usage: &Usage) -> Timeline<
         space,
         times_ns: ends_ns.chain([record.process.elapsed_ns]).take(count).collect(),
         steps: steps.collect(),
+        tensors_name: if are_tensorflows { "TensorFlow's tensors" } else { "tensors" },
         live_bytes: levels.iter().map(|own| own.get(Gauge::Live)).collect(),
         high_bytes: highs.chain([usage.levels.get(Gauge::Live)]).take(count).collect(),
         reserved_bytes: levels.iter().map(reserved).collect(),
