@@ -5,7 +5,7 @@ TENSORFLOW := .venvs/tf-2.22
 TORCH_AND_JAX := .venvs/torch-jax
 OLDER_TENSORFLOWS := $(patsubst %,.venvs/tf-%/ready,2.3 2.5 2.10 2.11 2.15 2.18)
 
-.PHONY: build install wheel demo test test-setup test-matrix test-aarch64 accuracy accuracy-frameworks soak lint bench bench-frameworks bench-batches bench-pool simulator gpu-bundle gpu-check
+.PHONY: build install wheel demo shell test test-setup test-matrix test-aarch64 accuracy accuracy-frameworks soak lint bench bench-frameworks bench-batches bench-pool simulator gpu-bundle gpu-check
 
 build:
 	cargo build --release --locked
@@ -23,6 +23,11 @@ demo:
 	scripts/install-tools demo
 	$(MAKE) --no-print-directory -j build $(TENSORFLOW)/ready
 	TF_CPP_MIN_LOG_LEVEL=3 $(RELEASE)/gpumem run -- $(TENSORFLOW)/bin/python examples/retracing.py
+
+shell:
+	scripts/install-tools shell
+	$(MAKE) --no-print-directory -j simulator $(TENSORFLOW)/ready
+	@scripts/shell $(RELEASE) || true
 
 test-setup:
 	scripts/install-tools test

@@ -28,12 +28,13 @@ def seconds(command: list[str]) -> float:
 
 def copy_as_ranks(record: bytes, runs: Path, has_ended: bool) -> None:
     reader = msgpack.Unpacker(strict_map_key=False)
-    reader.feed(record[25:])
-    process, rest = reader.unpack(), record[25 + reader.tell() :]
+    reader.feed(record[24:])
+    fields = msgpack.Packer().pack_array_header(reader.read_array_header())
+    process, rest = reader.unpack(), record[24 + reader.tell() :]
     process[HAS_ENDED], process[GIST] = has_ended, process[GIST] if has_ended else None
     for index in range(RANKS):
         process[RANK][1] = index
-        body = record[24:25] + msgpack.packb(process) + rest
+        body = fields + msgpack.packb(process) + rest
         (runs / str(index)).mkdir(exist_ok=True, parents=True)
         header = record[:12] + struct.pack("<IQ", zlib.crc32(body), len(body))
         (runs / str(index) / "1-1.gpumem").write_bytes(header + body)

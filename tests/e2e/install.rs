@@ -66,6 +66,10 @@ fn doctor_says_what_will_be_tracked() {
     ] {
         assert!(found.contains(words), "{found}");
     }
+    let found = doctor().arg(python_with("torch-jax")).run().stdout;
+    for words in ["PyTorch 2.16: tracking, simulator", "JAX 0.10: tracking, simulator"] {
+        assert!(found.contains(words), "{found}");
+    }
     assert!(doctor().arg("no-such-python").run().stdout.contains("cannot run"));
 }
 

@@ -65,6 +65,29 @@ fn a_summed_loss_holds_its_activations_through_the_graph() {
 }
 
 #[test]
+#[ignore = "make test-matrix runs it"]
+fn a_storage_that_is_resized_counts_whole_in_the_steps_peak() {
+    let shares = job("resized").run().space("device")["peak_by_category"].clone();
+    let bytes: u64 = shares.as_object().unwrap().iter().map(|(_, own)| number(own)).sum();
+    assert!(bytes > 500 * MIB, "{shares}");
+}
+
+#[test]
+#[ignore = "make test-matrix runs it"]
+fn modules_of_one_class_that_run_in_turn_take_one_step() {
+    assert_eq!(job("blocks").run().json()["processes"][0]["steps"], 25);
+}
+
+#[test]
+#[ignore = "make test-matrix runs it"]
+fn a_compiled_functions_tensors_have_the_line_that_called_it() {
+    job("compiled")
+        .env("CUDA_VISIBLE_DEVICES", "-1")
+        .run()
+        .assert_blames("growing", "torch.compile");
+}
+
+#[test]
 fn a_step_that_does_not_fit_under_a_cap_is_explained_by_its_modules() {
     let capped = job("too_large").env("CUDA_SIM_MIB", "16384").env("GPUMEM_DEVICE_LIMIT", "4GiB");
     let outcome = capped.run_to_status(1);

@@ -19,7 +19,9 @@ def advance(rows):
 def kept():
     """Two functions make arrays of one size, and nothing waits for either."""
     rows, outputs = jnp.ones((512, 512)), []
+    biases = [jnp.zeros(8)] * 5
     for _ in range(150):
+        biases = jax.tree.map(lambda bias: bias * 0.5, biases)
         outputs.append(predict(rows))
         rows = advance(rows)
     jax.block_until_ready(outputs)

@@ -57,6 +57,31 @@ def summed_loss():
         total += model(torch.zeros(32, 512, device="cuda")).sum()
 
 
+def resized():
+    model = Net().cuda()
+    for _ in range(10):
+        shard = torch.empty(0, device="cuda")
+        torch.tensor(1.0)
+        shard.untyped_storage().resize_(500 * MIB)
+        model(torch.zeros(8, 512, device="cuda")).sum().backward()
+        shard.untyped_storage().resize_(0)
+
+
+def blocks():
+    layers = [nn.Linear(512, 512).cuda() for _ in range(6)]
+    with torch.no_grad():
+        for _ in range(25):
+            rows = torch.zeros(64, 512, device="cuda")
+            for layer in layers:
+                rows = layer(rows)
+
+
+def compiled():
+    double, kept = torch.compile(lambda rows: 2 * rows.sin()), []
+    for _ in range(120):
+        kept.append(double(torch.ones(512, 512)))
+
+
 def fragments():
     pieces = [torch.empty(3600 * MIB, dtype=torch.uint8, device="cuda")]
     pieces.clear()

@@ -175,7 +175,8 @@ impl PythonFrames {
 
     fn with_owner(&mut self, frame: PythonFrame) -> PythonFrame {
         let path = frame.file.as_path();
-        let is_generated = frame.file.is_temporary_script() && gpumem_packages::is_autographs(path);
+        let is_generated = frame.file.is_inductors()
+            || frame.file.is_temporary_script() && gpumem_packages::is_autographs(path);
         let is_users = if is_generated { Some(false) } else { self.packages.is_users(path) };
         PythonFrame { is_users, ..frame }
     }

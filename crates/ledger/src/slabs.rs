@@ -20,12 +20,20 @@ impl Allocator {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+struct Slab {
+    allocator: Allocator,
+    end: u64,
+    /// It is pages that were mapped, so a tensor may reach into it from those before.
+    is_mapped: bool,
+}
+
 #[derive(Debug, Default)]
 pub struct Slabs {
     /// An allocator is known by the slabs that it was seen to take.
     homes: Map<Allocator, (Space, Option<FrameworkId>)>,
-    /// Each slab's owner and end, by its start.
-    ranges: BTreeMap<u64, (Allocator, u64)>,
+    /// By their starts.
+    ranges: BTreeMap<u64, Slab>,
     tensors: BlockTable<Charge>,
     newest: Newest,
     /// The allocators that gpumem's pool could serve, and whether the user chose each one's limit.
@@ -34,7 +42,12 @@ pub struct Slabs {
 
 impl Slabs {
     pub fn set_home(&mut self, allocator: Allocator, space: Space, owner: Option<FrameworkId>) {
-        self.homes.insert(allocator, (space, owner));
+        // One of PyTorch's `MemPool`s may take other memory, and its other tensors stay on the device.
+        let is_side_pool =
+            owner == Some(FrameworkId::PyTorch) && !matches!(space, Space::Device(_));
+        if !is_side_pool || !self.homes.contains_key(&allocator) {
+            self.homes.insert(allocator, (space, owner));
+        }
     }
 
     pub fn space_of(&self, allocator: Allocator) -> Option<Space> {
@@ -53,8 +66,8 @@ impl Slabs {
         self.poolable.get(&allocator).copied()
     }
 
-    pub fn add_range(&mut self, allocator: Allocator, start: u64, bytes: u64) {
-        self.ranges.insert(start, (allocator, start.saturating_add(bytes)));
+    pub fn add_range(&mut self, allocator: Allocator, start: u64, bytes: u64, is_mapped: bool) {
+        self.ranges.insert(start, Slab { allocator, end: start.saturating_add(bytes), is_mapped });
     }
 
     /// Forgets the slabs that begin in a range.
@@ -89,8 +102,8 @@ impl Slabs {
     pub fn export(&self, record: &mut Record) {
         for trace in &mut record.step_traces {
             let is_here = |owner| self.space_of(owner) == Some(Space::Device(trace.device));
-            let own = self.ranges.iter().filter(|(_, slab)| is_here(slab.0));
-            trace.slabs = own.map(|(&start, &(_, end))| (start, end - start)).collect();
+            let own = self.joined_ranges(is_here).into_iter();
+            trace.slabs = own.map(|slab| (slab.start, slab.end - slab.start)).collect();
         }
     }
 
@@ -99,8 +112,18 @@ impl Slabs {
     }
 
     fn ranges_of(&self, allocator: Allocator) -> Vec<Range<u64>> {
-        let own = self.ranges.iter().filter(|(_, slab)| slab.0 == allocator);
-        own.map(|(&start, &(_, end))| start..end).collect()
+        self.joined_ranges(|own| own == allocator)
+    }
+
+    fn joined_ranges(&self, is_wanted: impl Fn(Allocator) -> bool) -> Vec<Range<u64>> {
+        let mut ranges = Vec::<Range<u64>>::new();
+        for (&start, slab) in self.ranges.iter().filter(|(_, slab)| is_wanted(slab.allocator)) {
+            match ranges.last_mut().filter(|last| slab.is_mapped && last.end == start) {
+                Some(last) => last.end = slab.end,
+                None => ranges.push(start..slab.end),
+            }
+        }
+        ranges
     }
 }
 
@@ -112,9 +135,9 @@ mod tests {
     #[test]
     fn holes_join_when_their_neighbour_goes_and_end_with_their_slab() {
         let (mut slabs, mut accounts, ours) = (Slabs::default(), Accounts::default(), Allocator(1));
-        slabs.add_range(ours, 1000, 100);
-        slabs.add_range(ours, 2000, 25);
-        slabs.add_range(Allocator(2), 3000, 500);
+        slabs.add_range(ours, 1000, 100, false);
+        slabs.add_range(ours, 2000, 25, false);
+        slabs.add_range(Allocator(2), 3000, 500, false);
         for address in [1010, 1040, 1070] {
             let charge = accounts.charge(Space::Pinned, StackRef::default(), Weight::exact(10), 0);
             assert_eq!(slabs.add_tensor(address, charge), None);
@@ -123,5 +146,16 @@ mod tests {
         accounts.refund(slabs.take_tensor(1040).unwrap());
         assert_eq!(slabs.largest_hole_bytes(ours), 50);
         assert_eq!(accounts.live_bytes(Space::Pinned), 20);
+    }
+
+    #[test]
+    fn a_hole_spans_mapped_pages_that_adjoin_and_no_other_slabs() {
+        for (is_mapped, hole_bytes) in [(true, 40), (false, 20)] {
+            let mut slabs = Slabs::default();
+            for start in [100, 120, 160] {
+                slabs.add_range(Allocator(1), start, 20, is_mapped);
+            }
+            assert_eq!(slabs.largest_hole_bytes(Allocator(1)), hole_bytes);
+        }
     }
 }

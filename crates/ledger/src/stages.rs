@@ -7,7 +7,7 @@ use crate::Map;
 const MAX_STAGES: usize = 2_000;
 const MAX_HANDLES: usize = 10_000;
 
-/// The address of an eager tensor's handle.
+/// The address of an eager tensor's handle, or of one of PyTorch's modules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Handle(pub usize);
 

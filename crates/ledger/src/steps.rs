@@ -19,6 +19,8 @@ enum Callee {
     Jitted(LabelId, Option<PythonFrameId>),
     /// A forward pass of PyTorch's, by the line that it begins at. A GAN's step has two.
     Forward(Option<PythonFrameId>),
+    /// A module of PyTorch's that no other is calling.
+    Module(Handle),
 }
 
 /// How many of something a place has begun, counting at most one in each step.
@@ -73,6 +75,13 @@ impl Steps {
     pub fn forward_began(&mut self, line: Option<PythonFrameId>, now_ns: u64) {
         self.is_forward = true;
         self.called(Callee::Forward(line), now_ns);
+    }
+
+    pub fn module_called(&mut self, module: Handle, now_ns: u64) {
+        // A program may build modules without end.
+        if self.calls.len() < MAX_PLACES || self.calls.contains_key(&Callee::Module(module)) {
+            self.called(Callee::Module(module), now_ns);
+        }
     }
 
     pub fn backward_began(&mut self) {

@@ -157,6 +157,13 @@ impl FilePath {
         random.is_some_and(|part| part.len() == 8)
     }
 
+    /// Whether it is a module that `torch.compile` wrote, such as `ab/cab….py`. Its cache may be anywhere.
+    pub fn is_inductors(&self) -> bool {
+        let mut parts = self.0.rsplit(|&byte| byte == b'/');
+        let hash = parts.next().and_then(|name| name.strip_prefix(b"c")?.strip_suffix(b".py"));
+        hash.is_some_and(|hash| hash.len() == 51 && parts.next() == Some(&hash[..2]))
+    }
+
     pub fn as_path(&self) -> &Path {
         Path::new(OsStr::from_bytes(&self.0))
     }

@@ -179,13 +179,13 @@ pub fn free_tensor(inside: &ReentrancyGuard, address: u64) -> bool {
 /// `walk_slowly` runs in its place.
 #[inline]
 pub fn with_interpreter<T>(
-    inside: &ReentrancyGuard,
+    _: &ReentrancyGuard,
     walk: impl FnOnce(&Interpreter) -> Option<T>,
     walk_slowly: impl FnOnce(&mut Tracker) -> T,
 ) -> Option<T> {
     let quickly = || walk(lock_if_current()?.interpreter.as_ref()?);
     (!crate::is_stopped()).then(quickly)?.or_else(|| {
-        crate::with(inside, |tracker| {
+        crate::with(&ReentrancyGuard::again(), |tracker| {
             tracker.refresh_own_buffer();
             walk_slowly(tracker)
         })

@@ -67,7 +67,14 @@ impl Tracker {
     /// Notes where a slab lies, if this thread is taking one.
     pub fn add_slab_range(&mut self, start: u64, bytes: u64) {
         if let Some(owner) = AllocatorMarks::slab_owner() {
-            self.slabs.add_range(owner, start, bytes);
+            self.slabs.add_range(owner, start, bytes, false);
+        }
+    }
+
+    /// The same for pages that it has mapped.
+    pub fn add_slab_pages(&mut self, start: u64, bytes: u64) {
+        if let Some(owner) = AllocatorMarks::slab_owner() {
+            self.slabs.add_range(owner, start, bytes, true);
         }
     }
 

@@ -17,8 +17,9 @@ use object::{Object, ObjectSymbol, ReadCache};
 use crate::{library, output};
 
 const HAS_VMM: c_int = 102;
-/// It prints where TensorFlow is, and does not import it.
-const FIND_TENSORFLOW: &str = "import importlib.util as u; s = u.find_spec('tensorflow'); print(s and s.origin or '', end='')";
+/// It prints where each framework is, and imports none.
+const FIND_FRAMEWORKS: &str = "import importlib.util as u
+for name in 'tensorflow', 'torch', 'jaxlib': s = u.find_spec(name); s and s.origin and print(s.origin)";
 /// What each of TensorFlow's symbols gives, by a part of its name.
 const FEATURES: [(&str, &str); 3] = [
     ("12BFCAllocator11AllocateRaw", "tensors inside its slab"),
@@ -61,15 +62,12 @@ pub fn doctor(arguments: &Arguments) -> Result<ExitCode> {
     let mut subjects = vec![env::consts::ARCH.replace('_', "-")];
     lines.extend(driver(&mut subjects).into_iter().map(|line| ("driver", line)));
     match python(&arguments.python, &mut subjects) {
-        Ok((findings, tensorflow_file)) => {
+        Ok((findings, folders)) => {
             lines.extend(findings.into_iter().map(|line| ("Python", line)));
-            let packages = tensorflow_file.as_deref().and_then(|file| file.ancestors().nth(2));
-            let version = packages.and_then(support::tensorflow_version);
-            subjects
-                .extend(version.map(|own| format!("TensorFlow {}", support::minor_release(&own))));
-            lines.extend(
-                tensorflow(&library, tensorflow_file).into_iter().map(|line| ("TensorFlow", line)),
-            );
+            let packages = folders.iter().filter_map(|folder| folder.parent());
+            subjects.extend(BTreeSet::from_iter(packages.flat_map(support::frameworks)));
+            let folder = folders.iter().find(|folder| folder.ends_with("tensorflow"));
+            lines.extend(tensorflow(&library, folder).into_iter().map(|line| ("TensorFlow", line)));
         }
         Err(error) => {
             lines.push(("Python", format!("{error:#}; native programs are still tracked")))
@@ -138,8 +136,8 @@ fn driver(subjects: &mut Vec<String>) -> Vec<String> {
     [name].into_iter().chain(devices).collect()
 }
 
-/// What the library makes of an interpreter, and TensorFlow's `__init__.py` if it has one.
-fn python(python: &OsString, subjects: &mut Vec<String>) -> Result<(Vec<String>, Option<PathBuf>)> {
+/// What the library makes of an interpreter, and the folders of its frameworks.
+fn python(python: &OsString, subjects: &mut Vec<String>) -> Result<(Vec<String>, Vec<PathBuf>)> {
     let runs = tempfile::tempdir().context("cannot make a temporary folder")?;
     let mut command = Command::new(python);
     let settings = env::vars_os()
@@ -151,7 +149,7 @@ fn python(python: &OsString, subjects: &mut Vec<String>) -> Result<(Vec<String>,
         .env("GPUMEM_DIR", runs.path())
         .env("GPUMEM_REPORT", "none");
     let output = command
-        .args(["-c", FIND_TENSORFLOW])
+        .args(["-c", FIND_FRAMEWORKS])
         .output()
         .with_context(|| format!("cannot run {python:?}"))?;
     let records = store::load(runs.path()).map(|run| run.records).unwrap_or_default();
@@ -165,13 +163,13 @@ fn python(python: &OsString, subjects: &mut Vec<String>) -> Result<(Vec<String>,
     } else {
         version
     };
-    let found =
-        Some(String::from_utf8_lossy(&output.stdout).into_owned()).filter(|path| !path.is_empty());
-    Ok(([first].into_iter().chain(seen.gaps).collect(), found.map(PathBuf::from)))
+    let files = String::from_utf8_lossy(&output.stdout);
+    let folders = files.lines().filter_map(|file| Some(Path::new(file).parent()?.into()));
+    Ok(([first].into_iter().chain(seen.gaps).collect(), folders.collect()))
 }
 
-fn tensorflow(library: &Path, file: Option<PathBuf>) -> Vec<String> {
-    let Some(folder) = file.as_deref().and_then(Path::parent) else {
+fn tensorflow(library: &Path, folder: Option<&PathBuf>) -> Vec<String> {
+    let Some(folder) = folder else {
         return vec!["not installed for this interpreter".into()];
     };
     let (hooks, exports) =

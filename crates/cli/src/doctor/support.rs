@@ -32,14 +32,20 @@ pub fn minor_release(version: &str) -> String {
         + if version.ends_with('t') { "t" } else { "" }
 }
 
-/// The version of the TensorFlow that is installed in this `site-packages`.
-pub fn tensorflow_version(packages: &Path) -> Option<String> {
-    fs::read_dir(packages).ok()?.flatten().find_map(|entry| {
+/// Such as `PyTorch 2.2`, for each framework that is installed in this `site-packages`.
+pub fn frameworks(packages: &Path) -> Vec<String> {
+    let subject = |entry: fs::DirEntry| {
         let name = entry.file_name().into_string().ok()?;
         let (package, version) = name.strip_suffix(".dist-info")?.split_once('-')?;
-        matches!(package, "tensorflow" | "tensorflow_cpu" | "tensorflow_gpu")
-            .then(|| version.into())
-    })
+        let framework = match package {
+            "tensorflow" | "tensorflow_cpu" | "tensorflow_gpu" => "TensorFlow",
+            "torch" => "PyTorch",
+            "jaxlib" => "JAX",
+            _ => return None,
+        };
+        Some(format!("{framework} {}", minor_release(version)))
+    };
+    fs::read_dir(packages).into_iter().flatten().flatten().filter_map(subject).collect()
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use gpumem_sys::fork::Child;
 use gpumem_sys::lock::Lock;
 use gpumem_sys::thread::ReentrancyGuard;
 use gpumem_sys::thread_state::{Marked, ZeroedOption};
-use gpumem_tracker::{self as tracker, Tracker};
+use gpumem_tracker::{self as tracker, Tracker, python};
 
 use crate::{next_tensor, xla};
 
@@ -80,7 +80,9 @@ pub(super) fn is_calling() -> bool {
 #[inline]
 pub fn execute(call: &impl Call) {
     let name = call.name().map(|name| name.strip_prefix("jit_").unwrap_or(name));
-    let Some((dispatch, calls)) = tracker::enter(|own| begin(own, call.executable(), name)) else {
+    let may_be_step = !is_mapping_a_tree();
+    let begin = |tracker: &mut Tracker| begin(tracker, call.executable(), name, may_be_step);
+    let Some((dispatch, calls)) = tracker::enter(begin) else {
         return call.run();
     };
     set_current(Some(dispatch));
@@ -95,8 +97,25 @@ pub fn execute(call: &impl Call) {
     }
 }
 
+/// An update that is not jitted dispatches the same op, from the same line, for each leaf of a tree.
+fn is_mapping_a_tree() -> bool {
+    let mut is_mapping = false;
+    if let Some(inside) = ReentrancyGuard::enter_cancellable() {
+        python::walk(&inside, |frame| {
+            is_mapping = frame.is_named(b"tree_map");
+            !is_mapping
+        });
+    }
+    is_mapping
+}
+
 /// Also returns how often the executable has been called.
-fn begin(tracker: &mut Tracker, executable: usize, name: Option<&str>) -> (Dispatch, u64) {
+fn begin(
+    tracker: &mut Tracker,
+    executable: usize,
+    name: Option<&str>,
+    may_be_step: bool,
+) -> (Dispatch, u64) {
     let (ticket, line) = tracker.calls.hand_over(&mut tracker.modules);
     let (function, now_ns) = (name.and_then(|name| tracker.labels.intern(name)), tracker.now_ns());
     let calls = with_known(executable, |known| {
@@ -109,7 +128,7 @@ fn begin(tracker: &mut Tracker, executable: usize, name: Option<&str>) -> (Dispa
     if calls == Some(1) {
         tracker.definitions.finish(GraphId(executable), function, line);
     }
-    if let Some(function) = function {
+    if let Some(function) = function.filter(|_| may_be_step) {
         tracker.accounts.count_steps(|steps| steps.dispatched(function, line, now_ns));
     }
     (Dispatch { ticket, function, executable }, calls.unwrap_or(0))

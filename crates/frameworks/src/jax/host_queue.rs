@@ -46,7 +46,9 @@ impl Queue {
 }
 
 pub fn promise(bytes: u64) {
-    let Some((call, _inside)) = dispatch::current().zip(ReentrancyGuard::enter()) else { return };
+    // A worker's call is one that it has finished with.
+    let call = dispatch::current().filter(|_| dispatch::is_calling());
+    let Some((call, _inside)) = call.zip(ReentrancyGuard::enter()) else { return };
     WAITING.with(|queue| match queue.place_of(call) {
         Some(place) => queue.0[place].1.push(bytes),
         None => {

@@ -14,6 +14,8 @@ use crate::tensorflow::allocator::{add, fail, uncarve};
 const CUDA: u8 = 1;
 /// A smaller tensor is not worth a walk over the Python frames to find its module.
 const SCOPED_BYTES: u64 = 4096;
+/// The allocator pads a block by at most this, or to twice its size.
+const ROUNDING_BYTES: u64 = 512;
 
 /// By `ScalarType`.
 const DTYPES: [&str; 30] = [
@@ -120,14 +122,15 @@ pub fn report_failure(bytes: u64, device: Device) {
     }
 }
 
-/// Returns what was asked for. A workspace, or a tensor that is resized, is not announced.
+/// Returns what was asked for. A workspace, or a tensor that is resized, is not announced, and the last
+/// announcement may then be that of a tensor on the CPU.
 fn claim_announcement(bytes: u64) -> u64 {
     let is_announced = Announcement::current().is_open.take();
-    next_tensor::bytes().filter(|&own| is_announced && (1..=bytes).contains(&own)).unwrap_or_else(
-        || {
-            next_tensor::set(None);
-            enter_scope(bytes);
-            bytes
-        },
-    )
+    let is_for_this =
+        |&own: &u64| is_announced && own <= bytes && bytes - own <= own.max(ROUNDING_BYTES);
+    next_tensor::bytes().filter(is_for_this).unwrap_or_else(|| {
+        next_tensor::set(None);
+        enter_scope(bytes);
+        bytes
+    })
 }

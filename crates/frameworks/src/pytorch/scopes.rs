@@ -7,9 +7,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::fast::FixedState;
+use gpumem_holders::Submodule;
+use gpumem_ledger::Handle;
 use gpumem_record::LabelId;
 use gpumem_sys::cache::AddressCache;
 use gpumem_sys::kernel;
+use gpumem_sys::python::Frame;
 use gpumem_sys::snoop::Snoop;
 use gpumem_sys::thread::ReentrancyGuard;
 use gpumem_tracker::python::{self, Reader};
@@ -45,10 +48,10 @@ pub fn of_tensor(inside: &ReentrancyGuard) -> Option<LabelId> {
     let modules = modules(inside);
     let last = LastRoot::current().address.replace(modules.map_or(0, |[root, _]| root[0]));
     let [root, module] = modules?;
-    if let Some(label) = (last != root[0]).then(|| scope(root, root)).flatten() {
+    if last != root[0] {
         tracker::with(&ReentrancyGuard::again(), |tracker| {
             let now_ns = tracker.now_ns();
-            tracker.accounts.count_steps(|steps| steps.function_called(label, now_ns));
+            tracker.accounts.count_steps(|steps| steps.module_called(Handle(root[0]), now_ns));
         });
     }
     scope(root, module)
@@ -67,7 +70,7 @@ fn modules(inside: &ReentrancyGuard) -> Option<[Module; 2]> {
     python::walk(inside, |frame| {
         match frame.receiver_of(CALL, CALLS_FILE) {
             Some(module) => modules.get_or_insert([module; 2])[0] = module,
-            None => is_building |= frame.is_named(b"__init__") && frame.is_in(MODULES_FOLDER),
+            None => is_building |= builds_module(&frame),
         }
         true
     });
@@ -75,6 +78,14 @@ fn modules(inside: &ReentrancyGuard) -> Option<[Module; 2]> {
         BUILDS.fetch_add(1, Relaxed);
     }
     modules
+}
+
+/// A copy and `DataParallel`'s replicas are made without `__init__`.
+#[inline]
+fn builds_module(frame: &Frame) -> bool {
+    frame.is_named(b"__init__") && frame.is_in(MODULES_FOLDER)
+        || frame.is_named(b"__deepcopy__")
+        || frame.is_named(b"replicate")
 }
 
 #[inline]
@@ -101,8 +112,7 @@ fn learn(root: Module, wanted: Module) -> Option<()> {
     let read = || gpumem_holders::submodules(&Reader(Snoop::open()?), interpreter?, root[0] as u64);
     let found = interpreter.and_then(|_| catch_unwind(read).ok()?);
     SCOPES.put(key(root, wanted), [0; 2]);
-    let (title, modules) = found?;
-    tracker::with(&inside, |tracker| {
+    let name_all = |(title, modules): (String, Vec<Submodule>), tracker: &mut Tracker| {
         for module in modules {
             let name = module.name.replace('/', ".");
             let scope =
@@ -110,7 +120,8 @@ fn learn(root: Module, wanted: Module) -> Option<()> {
             let key = key(root, [module.address as usize, module.class as usize]);
             tracker.labels.intern(&scope).inspect(|label| SCOPES.put(key, [1, label.0.into()]));
         }
-    });
+    };
+    let named = found.and_then(|found| tracker::with(&inside, |tracker| name_all(found, tracker)));
     NAMING_NS.fetch_add(kernel::clock_ns() - began_ns, Relaxed);
-    Some(())
+    named
 }

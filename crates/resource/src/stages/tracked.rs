@@ -59,7 +59,7 @@ pub fn enter_in_ledger(inside: &ReentrancyGuard, allocation: Allocation, kind: K
 fn apply(tracker: &mut Tracker, change: Change) {
     tracker.cuda.apply(&mut tracker.accounts, change);
     if let Change::Mapped { start, bytes, .. } = change {
-        tracker.add_slab_range(start.0, bytes);
+        tracker.add_slab_pages(start.0, bytes);
     }
 }
 
