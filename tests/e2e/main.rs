@@ -28,6 +28,7 @@ mod jax;
 mod kill;
 mod live;
 mod manners;
+mod manual;
 mod marks;
 mod mirrored;
 mod notebook;

@@ -5,7 +5,8 @@ import numpy as np
 
 model = keras.Sequential([keras.Input((64,)), keras.layers.Dense(2048, name="wide")])
 model.compile("adam", "mse", jit_compile=False)
-model.fit(np.zeros((512, 64), "f4"), np.zeros((512, 2048), "f4"), batch_size=64, verbose=0)
+batch = np.zeros((64, 64), "f4"), np.zeros((64, 2048), "f4")
 rows, outputs = keras.ops.zeros((256, 64)), []
-for _ in range(400):
+for _ in range(200):
+    model.train_on_batch(*batch)
     outputs.append(model(rows))

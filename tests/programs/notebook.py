@@ -1,4 +1,4 @@
-"""Follows docs/running-jobs.md with a real kernel, and prints what each cell showed, as JSON.
+"""Follows docs/notebooks.md with a real kernel, and prints what each cell showed, as JSON.
 
 argv[1] is a JSON list of cells. With argv[2], the kernel is killed and not shut down.
 """

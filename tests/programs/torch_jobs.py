@@ -2,6 +2,7 @@
 
 import socket
 import sys
+import time
 
 import torch
 from torch import nn
@@ -130,3 +131,5 @@ def ranks():
 
 
 globals()[sys.argv[1]]()
+# PyTorch aborts if Python exits while its backward thread is still dropping a tensor.
+time.sleep(0.3)

@@ -1,4 +1,4 @@
-//! The one model of growth. docs/growth.md explains it to users.
+//! The one model of growth. docs/architecture.md has its parameters.
 //!
 //! Only troughs count: a period's trough is the least that was live during it. The floor at a
 //! period is the lowest trough from there on, so it rises only by what is never given back. A
