@@ -33,7 +33,9 @@ def main() -> None:
         print(f"{workload}: a plain step takes {1000 * statistics.median(plain):.2f} ms")
         for tool, own in times.items():
             added = statistics.median(a - b for a, b in zip(own, plain, strict=True))
-            print(f"  {tool}: {paired.ratio(own, plain)}, or {1000 * added:.2f} ms more", flush=True)
+            print(
+                f"  {tool}: {paired.ratio(own, plain)}, or {1000 * added:.2f} ms more", flush=True
+            )
 
 
 if __name__ == "__main__":

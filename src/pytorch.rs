@@ -36,8 +36,8 @@ unsafe extern "C-unwind" fn route(
         Role::Empty => allocator::announce(scalar_type as u8, shape()),
         Role::EmptyStrided => allocator::announce(saved.seventh_after_result() as u8, shape()),
         Role::NumberNode => autograd::number_node(),
-        // SAFETY: an edge begins with its pointer to a node, which may be null.
         Role::AttachNode => {
+            // SAFETY: an edge begins with its pointer to a node, which may be null.
             unsafe { node_at(memory::read(second)) }.map_or((), autograd::attach_node)
         }
         Role::Backward => autograd::begin_backward(),

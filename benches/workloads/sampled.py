@@ -1,4 +1,4 @@
-"""Runs one workload of training.py under `perf`, after its warm-up. Usage: sampled.py NAME OUTPUT."""
+"""Runs one workload of training.py under `perf`, once it is warm. Usage: sampled.py NAME OUTPUT."""
 
 import os
 import signal

@@ -77,7 +77,9 @@ impl Found {
             if let Some(hook) = HOOKS.iter().position(|own| own.to_bytes() == name) {
                 shared[hook] = addresses.start;
             }
-            symbols::index_of(name).map(|index| symbols[index] = addresses);
+            if let Some(index) = symbols::index_of(name) {
+                symbols[index] = addresses;
+            }
         });
         Self { image, symbols, shared }
     }

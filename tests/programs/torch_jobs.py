@@ -37,7 +37,11 @@ def train(batches):
 def steady():
     train([8192] * 30)
     counts = torch.cuda.memory_stats()
-    names = ["allocated_bytes.all.peak", "allocated_bytes.all.allocated", "allocation.all.allocated"]
+    names = [
+        "allocated_bytes.all.peak",
+        "allocated_bytes.all.allocated",
+        "allocation.all.allocated",
+    ]
     print(*(counts[name] for name in names))
 
 

@@ -17,7 +17,10 @@ api! {
     // Each global is a little memory that the device does not count, and that is never freed.
     fn cuModuleGetGlobal_v2 @ 3020 (address: Out<u64>, bytes: Out<u64>) {
         let global = Vec::leak(vec![0u8; GLOBAL_BYTES + ALIGNMENT]);
-        give(address, global.as_ptr().addr().next_multiple_of(ALIGNMENT) as u64).and(give(bytes, GLOBAL_BYTES as u64))
+        let (start, mut state) = (global.as_ptr().addr().next_multiple_of(ALIGNMENT) as u64, state());
+        let kind = Kind::Device(state.current()?.1);
+        state.globals.push((start..start + GLOBAL_BYTES as u64, kind));
+        give(address, start).and(give(bytes, GLOBAL_BYTES as u64))
     }
     // Attribute 0 is the most threads in a block.
     fn cuFuncGetAttribute(result: Out<i32>, attribute: i32) { give(result, if attribute == 0 { 1024 } else { 0 }) }

@@ -30,8 +30,9 @@ impl State {
 /// `place` is that wide.
 unsafe fn describe(place: *mut u8, attribute: i32, address: u64) -> Outcome {
     let state = state();
-    let (kind, owner) =
-        (state.kind_at(address).ok_or(Error::InvalidValue)?, state.owner_at(address));
+    let global = || state.globals.iter().find(|own| own.0.contains(&address)).map(|own| own.1);
+    let kind = state.kind_at(address).or_else(global).ok_or(Error::InvalidValue)?;
+    let owner = state.owner_at(address);
     let (value, width) = match (attribute, kind, owner) {
         (1, _, Some(Owner::Context(context))) => (context, 8),
         (17, _, Some(Owner::Pool(pool))) => (pool, 8),

@@ -1,6 +1,7 @@
 //! Everything that the driver knows, and its own count of bytes.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Range;
 use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::{env, fs, process};
 
@@ -65,6 +66,8 @@ pub struct State {
     /// The device of each live context.
     pub contexts: HashMap<u64, usize>,
     pub blocks: BTreeMap<u64, Block>,
+    /// The addresses of modules' globals, and their devices.
+    pub globals: Vec<(Range<u64>, Kind)>,
     pub pools: HashMap<u64, Pool>,
     /// The default pools that are not a device's own.
     pub default_pools: BTreeMap<Kind, u64>,
