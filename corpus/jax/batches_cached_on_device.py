@@ -7,10 +7,9 @@
 
 import sys
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-
-import jax
 
 CURED = "--cured" in sys.argv
 

@@ -6,9 +6,8 @@
 
 import sys
 
-import jax.numpy as jnp
-
 import jax
+import jax.numpy as jnp
 
 CURED = "--cured" in sys.argv
 

@@ -2,10 +2,9 @@
 # family: bounded
 # truth: healthy
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-
-import jax
 
 
 @jax.jit

@@ -6,10 +6,9 @@
 
 import sys
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-
-import jax
 
 CURED = "--cured" in sys.argv
 

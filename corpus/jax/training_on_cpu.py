@@ -2,9 +2,8 @@
 # family: training
 # truth: healthy
 
-import jax.numpy as jnp
-
 import jax
+import jax.numpy as jnp
 
 
 def predict(weights, rows):

@@ -3,9 +3,8 @@
 # truth: healthy
 # device: gpu
 
-import jax.numpy as jnp
-
 import jax
+import jax.numpy as jnp
 
 
 def predict(weights, rows):

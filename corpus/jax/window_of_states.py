@@ -5,9 +5,8 @@
 
 import collections
 
-import jax.numpy as jnp
-
 import jax
+import jax.numpy as jnp
 
 advance = jax.jit(lambda state, oldest: jnp.cos(state) + 0.1 * oldest)
 states = collections.deque([jnp.zeros((600, 600))], maxlen=40)
