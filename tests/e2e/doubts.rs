@@ -43,3 +43,9 @@ fn a_program_that_dies_before_its_work_is_inconclusive() {
     let failed = check(&outcome).arg("--fail-on-crash").run_to_status(1);
     assert!(failed.stdout.contains("failed: the process exited with status 1"));
 }
+
+#[test]
+fn a_block_that_is_held_through_a_last_wait_is_no_spike() {
+    let job = Job::new(python_with("tf-2.22")).arg(source("tests/programs/held_while_idle.py"));
+    job.run().assert_no_finding();
+}

@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 
-use crate::support::{Job, MIB, compile};
+use crate::support::{Job, MIB, compile, python_with, source};
 
 /// A group that no other test shares, whose file is removed afterwards.
 struct Group {
@@ -52,6 +52,15 @@ fn racing_members_that_are_killed_at_random_never_pass_the_cap_and_lose_nothing(
     assert_eq!(outcome.simulators_peak_bytes(), 512 * MIB);
     let [refusals, kills] = outcome.numbers();
     assert!(refusals > 1000 && kills > 5, "{}", outcome.stdout);
+}
+
+#[test]
+fn a_member_that_the_others_left_no_room_is_not_told_to_shrink() {
+    let group = Group::new("starved");
+    let job = Job::new(python_with("tf-2.22")).arg(source("tests/programs/held_while_idle.py"));
+    let outcome = group.add(job).arg("group").env("GPUMEM_HOST_LIMIT", "400MiB").run();
+    assert_eq!(outcome.findings()[0]["failure"]["cause"], "group");
+    outcome.assert_advises("fewer of the group's jobs");
 }
 
 #[test]

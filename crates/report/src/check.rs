@@ -69,6 +69,9 @@ impl Report<'_> {
         let gap = match () {
             _ if self.is_partial => Some("some of the run's records cannot be read"),
             _ if self.missing_ranks > 0 => Some("some of the job's ranks left no record"),
+            _ if firsts.iter().any(|record| record.process.termination.is_some()) => {
+                Some("the process was killed")
+            }
             _ if firsts.iter().any(|record| !record.process.has_ended) => {
                 Some("the process has not exited")
             }

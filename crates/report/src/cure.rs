@@ -78,6 +78,7 @@ pub(crate) enum Cure<'a> {
         framework: FrameworkId,
     },
     ExpandableSegments,
+    GroupLimit,
     FewerSizes,
     Trim,
     TrimSooner,
@@ -142,6 +143,7 @@ fn of_shortage<'a>(finding: &Finding<'a>, shortage: &Shortage<'a>) -> Option<Cur
         (Cause::OtherFramework, _) => {
             shortage.other.map(|own| Cure::NoPreallocation { framework: own.framework })
         }
+        (Cause::Group, _) => Some(Cure::GroupLimit),
         _ if shortage.pool_would_cure() => Some(Cure::Pool),
         _ if is_enough(Cure::WholeArray) => Some(Cure::WholeArray),
         _ if largest_batch > Some(0) => Some(Cure::SmallerBatch { largest: largest_batch }),
@@ -181,6 +183,8 @@ fn of_rise<'a>(finding: &Finding<'a>) -> Option<Cure<'a>> {
         ("GradientTape", _) if path.shape == Shape::Single => Some(Cure::GradientTape),
         ("_lru_cache_wrapper", _) => Some(Cure::UnboundedCache { holder }),
         (_, Some(Cure::KeptTensors { .. })) => Some(Cure::KeptTensors { holder: Some(holder) }),
+        // A value with no name, such as a comprehension's list, is not there to be emptied.
+        _ if holder.ends_with("<temporary>") => by_stacks,
         // A library's own container is not the user's to empty.
         (_, None) if path.is_users && path.length.is_some() && path.shape != Shape::Chain => {
             Some(Cure::GrowingContainer { holder })

@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use gpumem_record::{Failure, FrameworkId, Gauge, Kind, Reservation, Space, Tensor, Usage};
+use gpumem_record::{
+    Failure, FrameworkId, Gauge, Kind, LimitState, Reservation, Space, Tensor, Usage,
+};
 use serde::Serialize;
 
 use crate::finding::{Detail, Finding, Share, Verdict};
@@ -38,6 +40,8 @@ pub(crate) enum Cause {
     NeverClaimed,
     /// There was room, in the slabs of another framework in the process.
     OtherFramework,
+    /// There would have been room, but the rest of its group held most of their limit.
+    Group,
 }
 
 pub(crate) struct Shortage<'a> {
@@ -222,6 +226,7 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
         {
             Cause::OtherFramework
         }
+        _ if failure.limit.is_some_and(|limit| is_starved(limit, bytes)) => Cause::Group,
         _ => Cause::TooLarge,
     };
     let is_resident = shortage.cause == Cause::Growth && grown.iter().any(|own| own.is_resident);
@@ -250,6 +255,11 @@ fn diagnose<'a>(subject: &Subject<'a>, failure: &'a Failure, requester: Site<'a>
         detail: Detail::Shortage(Box::new(shortage)),
         ..Finding::new(Verdict::OutOfMemory, subject.record, space, bytes)
     }
+}
+
+fn is_starved(limit: LimitState, bytes: u64) -> bool {
+    limit.others_bytes > Some(limit.bytes / 2)
+        && limit.own_bytes.saturating_add(bytes) <= limit.bytes
 }
 
 /// The most that a framework's slabs could have been, given that it was refused `bytes`.

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use gpumem_record::{FrameworkId, Gauge, Point, Space};
+use gpumem_record::{FrameworkId, Gauge, Point, Record, Space};
 
 use crate::finding::{Detail, Finding, Verdict};
 use crate::group::{self, Group};
@@ -17,6 +17,8 @@ const USUAL_SHARE: f64 = 0.25;
 const BASE_SHARE: f64 = 0.1;
 /// A level that is held for this share of the run, within a quarter of the rise, is not passing.
 const HELD_SHARE: f64 = 0.35;
+/// A framework and its interpreter may take this long to shut down.
+const SHUTDOWN_NS: u64 = 3_000_000_000;
 /// Fewer periods than this have no usual level.
 const MIN_PERIODS: usize = 8;
 /// A line is named if it made at least one part in this many of the rise.
@@ -120,5 +122,15 @@ fn passes(subject: &Subject, series: &Series, half_bytes: u64) -> bool {
     let held_share = series.share_where(&subject.axis, |point| point.low_bytes > half_bytes);
     let has_fallen = points[risen].end_bytes <= half_bytes;
     work_follows && (has_fallen || risen + 1 < points.len())
-        || has_fallen && steps(first) == steps(risen) && held_share < BASE_SHARE
+        || has_fallen
+            && steps(first) == steps(risen)
+            && held_share < BASE_SHARE
+            && !ends_in_long_wait(subject.record)
+}
+
+/// A free has no time of its own, so what the last period gave up may have been held through that wait.
+fn ends_in_long_wait(record: &Record) -> bool {
+    let (last_ns, end_ns) =
+        (record.periods.last().map_or(0, |own| own.end_ns), record.process.elapsed_ns);
+    end_ns.saturating_sub(last_ns) > SHUTDOWN_NS.max((HELD_SHARE * end_ns as f64) as u64)
 }

@@ -129,6 +129,9 @@ pub(crate) fn sentence(cure: Cure, framework: FrameworkId) -> String {
             PyTorch => "Call torch.cuda.empty_cache() before the other framework runs.",
             Jax => "Set XLA_PYTHON_CLIENT_PREALLOCATE=false, so that JAX takes only what it needs.",
         },
+        Cure::GroupLimit => {
+            "Run fewer of the group's jobs at once, or give each a limit of its own."
+        }
         Cure::ExpandableSegments => "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
         Cure::FewerSizes => "Use fewer sizes (pad or bucket).",
         Cure::Trim => "glibc keeps these freed pages. Set GPUMEM_TRIM=on, or call malloc_trim(0).",

@@ -49,6 +49,7 @@ impl Report<'_> {
                     Cause::Fragmentation => "fragmentation left no hole that large".into(),
                     Cause::Growth => "growth used up the room".into(),
                     Cause::NeverClaimed => format!("{asker} never claimed the rest of the GPU"),
+                    Cause::Group => "the rest of its group held the room".into(),
                     Cause::OtherFramework => {
                         let other = shortage.other.map_or("", |own| own.framework.name());
                         format!("{other} reserved it before {asker} asked")
