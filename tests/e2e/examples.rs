@@ -59,6 +59,7 @@ fn py_function_in_loop() {
 }
 
 #[test]
+#[ignore = "make test-matrix runs it"]
 fn rebuilt_models() {
     check("rebuilt_models", "growing", "model.fit", "Models are built in a loop");
 }

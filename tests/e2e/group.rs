@@ -117,6 +117,7 @@ fn a_planted_file_is_left_alone_and_the_limit_still_holds() {
 }
 
 #[test]
+#[ignore = "make test-matrix runs it"]
 fn two_tensorflow_jobs_share_one_device() {
     let group = Group::new("tensorflow");
     let job =

@@ -14,8 +14,9 @@ fn check(name: &str, steps: Option<u64>, on_simulator: bool) {
 }
 
 macro_rules! healthy {
-    ($($name:ident: $steps:expr, $places:expr;)*) => {$(
+    ($($(#[$attribute:meta])* $name:ident: $steps:expr, $places:expr;)*) => {$(
         #[test]
+        $(#[$attribute])*
         fn $name() {
             $places.into_iter().for_each(|place| check(stringify!($name), $steps, place));
         }
@@ -28,7 +29,9 @@ const CPU_AND_GPU: [bool; 2] = [false, true];
 healthy! {
     steady_fit: Some(960), CPU_AND_GPU;
     short_fit: Some(20), CPU;
+    #[ignore = "make test-matrix runs it"]
     periodic_evaluation: None, CPU_AND_GPU;
+    #[ignore = "make test-matrix runs it"]
     checkpoints: Some(240), CPU_AND_GPU;
     epoch_sawtooth: Some(840), CPU_AND_GPU;
     slow_warm_up: Some(3000), CPU;

@@ -58,6 +58,7 @@ fn older_releases_are_served_too() {
 }
 
 #[test]
+#[ignore = "make test-matrix runs it"]
 fn without_the_pool_the_report_says_whether_it_would_have_fitted() {
     let outcome = job("2.22", "fragments").env("GPUMEM_POOL", "").run_to_status(1);
     outcome.assert_advises("Set GPUMEM_POOL=on");
