@@ -1,6 +1,6 @@
 //! Whose slabs a device's memory is in.
 
-use gpumem_record::{Failure, FrameworkId, Gauge, Record, Reservation, Space};
+use gpumem_record::{Callsite, Failure, FrameworkId, Gauge, Record, Reservation, Space};
 
 use crate::words::{self, size};
 
@@ -11,14 +11,17 @@ const PREALLOCATION: &str =
 
 /// Each framework's slabs at a space's peak.
 pub(crate) fn at_peak(record: &Record, space: Space) -> Vec<Reservation> {
-    let sites = record.callsites.iter().filter(|site| site.space == space);
-    Reservation::of(sites.map(|site| (site.stack.tags, site.at_peak_bytes)))
+    reservations(record, space, |site| site.at_peak_bytes)
 }
 
 /// Each framework that had slabs in a space at any time.
 fn ever(record: &Record, space: Space) -> Vec<Reservation> {
+    reservations(record, space, |site| site.totals.peak_bytes)
+}
+
+fn reservations(record: &Record, space: Space, bytes: fn(&Callsite) -> u64) -> Vec<Reservation> {
     let sites = record.callsites.iter().filter(|site| site.space == space);
-    Reservation::of(sites.map(|site| (site.stack.tags, site.totals.peak_bytes)))
+    Reservation::of(sites.map(|site| (site.stack.tags, bytes(site))))
 }
 
 pub(crate) fn is_shared(record: &Record, space: Space) -> bool {
